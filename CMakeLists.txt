@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.25)
+project(winnow VERSION 0.1.0 LANGUAGES C CXX)
+
+option(WINNOW_TESTS "Define the tests and the microbenchmarks" OFF)
+option(WINNOW_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(Torch CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(cpr CONFIG REQUIRED)
+find_package(indicators CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+
+add_library(winnow_options INTERFACE)
+target_include_directories(winnow_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(winnow_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+                                                $<$<BOOL:${WINNOW_WERROR}>:-Werror>)
+
+# winnow_library(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]) defines winnow_NAME.
+function(winnow_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(winnow_${name} STATIC ${arg_SOURCES})
+  target_link_libraries(winnow_${name} PUBLIC winnow_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# Bottom up: a folder may include only those before it.
+foreach(folder proto kernels cache model compression scheduler server cli)
+  add_subdirectory(${folder})
+endforeach()
+
+if(WINNOW_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace winnow {
+
+// From generation_config.json; a request's unset fields take these.
+struct SamplingDefaults {
+  double temperature = 1;
+  double top_p = 1;
+  int top_k = 0;
+  double min_p = 0;
+  double repetition_penalty = 1;
+};
+
+// Rotary embedding with any scaling applied. Dimension i pairs with i + head_dim / 2.
+struct Rope {
+  std::vector<float> inverse_frequencies;  // [head_dim / 2]
+  float scale = 1;                         // multiplies cosines and sines (YaRN)
+};
+
+struct ModelConfig {
+  std::string architecture;
+  int layers = 0;
+  int hidden_size = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int intermediate_size = 0;
+  int vocab_size = 0;  // embedding rows; the tokenizer may have fewer ids
+  int max_positions = 0;
+  float norm_epsilon = 0;
+  bool tied_embeddings = false;
+  bool qk_norm = false;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  Rope rope;
+  std::vector<uint32_t> eos_token_ids;
+  SamplingDefaults sampling;
+
+  int cells() const { return layers * kv_heads; }
+};
+
+// Reads config.json and generation_config.json. `overrides` is empty, or a JSON object whose
+// members replace those of config.json.
+absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
+                                            std::string_view overrides = {});
+
+}  // namespace winnow

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace winnow {
+
+using TokenId = uint32_t;
+
+// A request's tokens, and the places in them that eviction cares about. A place is a count of
+// leading tokens.
+struct Prompt {
+  std::vector<TokenId> tokens;
+  // Where a context may be compressed before what follows is seen. Strictly ascending, and each
+  // in [1, tokens.size()).
+  std::vector<int> marks;
+  // The end of the named context, which is also a mark; 0 without one.
+  int context_end = 0;
+  // What PROTECT_TASK protects.
+  int task_end = 0;
+  bool is_chat = false;
+  // The chat template ended inside an open <think> block.
+  bool starts_in_reasoning = false;
+};
+
+// What the chat template renders around the text of one user message, with the generation prompt
+// on and thinking off. Without a template: BOS, if any, and one newline.
+struct ChatFrame {
+  std::vector<TokenId> prefix;
+  std::vector<TokenId> suffix;
+};
+
+}  // namespace winnow

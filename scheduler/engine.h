@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "scheduler/engine_options.h"
+#include "scheduler/listener.h"
+#include "winnow/v1/inference.pb.h"
+
+namespace winnow {
+
+// The model behind every front end: it validates requests and runs them in one continuous batch,
+// on a thread of its own. Any thread may call any method.
+class Engine {
+ public:
+  using RequestId = uint64_t;
+
+  // Fetches and loads the model. An error is one line that names the cause and the remedy.
+  static absl::StatusOr<std::unique_ptr<Engine>> Load(const EngineOptions& options);
+
+  // Ends what still runs with UNAVAILABLE.
+  virtual ~Engine() = default;
+
+  // Validates and tokenizes on the caller's thread. After an error the listener is never called;
+  // otherwise it may be called before this returns.
+  virtual absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& request,
+                                           std::shared_ptr<Listener> listener) = 0;
+
+  // The request ends with CANCELLED within a step, unless it has ended already.
+  virtual void Cancel(RequestId id) = 0;
+
+  // Reads the request's prompt fields alone.
+  virtual absl::StatusOr<v1::TokenizeResponse> Tokenize(
+      const v1::GenerateRequest& request) const = 0;
+
+  virtual v1::GetServerInfoResponse Info() const = 0;
+
+  // Refuses new requests with UNAVAILABLE and returns when all accepted ones have ended. Those
+  // that outlast `timeout` end with UNAVAILABLE; a second call may shorten the first one's wait.
+  virtual void Drain(absl::Duration timeout) = 0;
+};
+
+}  // namespace winnow

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "winnow/v1/inference.pb.h"
+
+namespace winnow {
+
+// Receives one request's answer. Calls come from the engine's thread, so they must not block.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+
+  // The text, tokens and log-probabilities made since the last call.
+  virtual void OnShare(v1::GenerateResponse share) = 0;
+
+  // The last call, made exactly once: the final share with the request's totals, or the error.
+  virtual void OnEnd(absl::StatusOr<v1::GenerateResponse> last) = 0;
+};
+
+}  // namespace winnow
