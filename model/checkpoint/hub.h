@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace winnow {
+
+enum class Files {
+  kModel,                // configuration, tokenizer, chat template and weights
+  kModelWithoutWeights,  // the same, less the weights
+  kPredictor,            // config.json and model.safetensors
+};
+
+// Returns the folder that holds a checkpoint. A local folder is returned as it is. A Hugging Face
+// name is downloaded, with progress on standard error, into the cache that huggingface_hub uses.
+// `revision` is a branch, a tag or a commit; empty means "main".
+absl::StatusOr<std::filesystem::path> FetchCheckpoint(std::string_view name_or_folder,
+                                                      std::string_view revision, Files files);
+
+}  // namespace winnow

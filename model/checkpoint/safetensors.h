@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace winnow {
+
+enum class StoredType { kFloat32, kFloat16, kBfloat16 };
+
+struct StoredTensor {
+  StoredType type = StoredType::kFloat32;
+  std::vector<int64_t> shape;
+  std::span<const std::byte> bytes;  // row-major; the format does not promise any alignment
+};
+
+// A checkpoint's weights, mapped read-only. Tensors' bytes live as long as this object.
+class Safetensors {
+ public:
+  // Opens model.safetensors, or else the shards that model.safetensors.index.json lists.
+  static absl::StatusOr<Safetensors> Open(const std::filesystem::path& folder);
+
+  // Returns a tensor, and marks it as used.
+  absl::StatusOr<StoredTensor> Take(std::string_view name);
+  bool Has(std::string_view name) const;
+  // The names never taken, sorted.
+  std::vector<std::string> Untaken() const;
+
+  // Drops from resident memory the pages of a tensor that Take returned. It stays readable.
+  static void Release(const StoredTensor& tensor);
+
+ private:
+  struct Entry {
+    StoredTensor tensor;
+    bool taken = false;
+  };
+
+  Safetensors() = default;
+  absl::Status AddFile(const std::filesystem::path& file);
+
+  std::filesystem::path folder_;
+  std::vector<std::shared_ptr<const std::byte>> mappings_;
+  std::map<std::string, Entry, std::less<>> entries_;
+};
+
+// The files that a model.safetensors.index.json lists, sorted, relative to its folder.
+absl::StatusOr<std::vector<std::string>> ReadShardNames(const std::filesystem::path& index);
+
+// Replaces `file` atomically.
+absl::Status WriteSafetensors(const std::filesystem::path& file,
+                              const std::map<std::string, StoredTensor>& tensors);
+
+}  // namespace winnow
