@@ -1,0 +1,255 @@
+#include "model/checkpoint/config.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "model/checkpoint/file_io.h"
+#include "model/checkpoint/json_fields.h"
+#include "model/checkpoint/json_file.h"
+#include "model/checkpoint/rope.h"
+#include "model/status.h"
+
+namespace winnow {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::string_view kLlama = "LlamaForCausalLM";
+constexpr std::string_view kQwen2 = "Qwen2ForCausalLM";
+constexpr std::string_view kQwen3 = "Qwen3ForCausalLM";
+
+// Far above any real model's, and low enough that products of sizes fit an int.
+constexpr int kMaxCount = 1 << 12;  // layers, heads and a head's dimensions
+constexpr int kMaxWidth = 1 << 24;
+constexpr int kMaxPositions = 1 << 30;
+constexpr double kMaxFactor = 1e6;
+
+// Brings either layout to one, in which `rope_theta` stands apart from `rope_scaling`. An override
+// in either layout then replaces the scaling and keeps the checkpoint's theta.
+void UnifyRopeLayout(json& config) {
+  const auto parameters = config.find("rope_parameters");
+  if (parameters != config.end()) {
+    if (parameters->contains("rope_theta")) {
+      config["rope_theta"] = std::move((*parameters)["rope_theta"]);
+      parameters->erase("rope_theta");
+    }
+    if (config["rope_scaling"].empty()) config["rope_scaling"] = std::move(*parameters);
+  }
+}
+
+absl::StatusOr<json> ReadWithOverrides(const std::filesystem::path& file,
+                                       std::string_view overrides) {
+  ASSIGN_OR_RETURN(json config, ReadJsonObject(file));
+  UnifyRopeLayout(config);
+  if (overrides.empty()) return config;
+  ASSIGN_OR_RETURN(json changes, ParseJsonObject(overrides, "--hf-overrides"));
+  UnifyRopeLayout(changes);
+  for (const auto& change : changes.items()) config[change.key()] = std::move(change.value());
+  return config;
+}
+
+// The members of a list, or a lone value as a list of one.
+std::span<const json> AsList(const json* value) {
+  if (!value) return {};
+  if (value->is_array()) return value->get_ref<const json::array_t&>();
+  return {value, 1};
+}
+
+std::string ReadArchitecture(JsonFields& fields) {
+  std::string name;
+  if (const auto names = AsList(fields.Find("architectures")); names.empty()) {
+    name = fields.Text("model_type", "");
+    if (name == "llama") name = kLlama;
+    if (name == "qwen2") name = kQwen2;
+    if (name == "qwen3") name = kQwen3;
+  } else if (names[0].is_string()) {
+    name = names[0].get<std::string>();
+  }
+  if (name.empty()) fields.Reject("architectures", "a list of names");
+  if (name != kLlama && name != kQwen2 && name != kQwen3) {
+    fields.Fail(absl::StrCat("the architecture ", json(name).dump(), " is not supported: use a ",
+                             kLlama, ", ", kQwen2, " or ", kQwen3, " model"));
+  }
+  return name;
+}
+
+void ReadShape(JsonFields& fields, ModelConfig& config) {
+  const bool qwen3 = config.architecture == kQwen3;
+  config.layers = fields.Integer("num_hidden_layers", 1, kMaxCount);
+  config.hidden_size = fields.Integer("hidden_size", 1, kMaxWidth);
+  config.heads = fields.Integer("num_attention_heads", 1, kMaxCount);
+  config.kv_heads = fields.Integer("num_key_value_heads", 1, kMaxCount, config.heads);
+  config.head_dim =
+      fields.Integer("head_dim", 2, kMaxCount, qwen3 ? 128 : config.hidden_size / config.heads);
+  config.intermediate_size = fields.Integer("intermediate_size", 1, kMaxWidth);
+  config.vocab_size = fields.Integer("vocab_size", 1, kMaxWidth);
+  config.max_positions = fields.Integer("max_position_embeddings", 1, kMaxPositions,
+                                        config.architecture == kLlama ? 2048 : 32768);
+  if (config.head_dim < 2 || config.head_dim > kMaxCount || config.head_dim % 2 != 0) {
+    fields.Fail(
+        absl::StrCat("head_dim must be even and from 2 to ", kMaxCount, ", not ", config.head_dim));
+  }
+  if (config.heads % config.kv_heads != 0) {
+    fields.Fail(absl::StrCat("num_attention_heads (", config.heads,
+                             ") must be a multiple of num_key_value_heads (", config.kv_heads,
+                             ")"));
+  }
+
+  config.norm_epsilon = static_cast<float>(fields.Number("rms_norm_eps", 0, 1, 1e-6));
+  config.tied_embeddings = fields.Flag("tie_word_embeddings", false);
+  config.qk_norm = qwen3;
+  config.output_bias = config.architecture != kQwen2 && fields.Flag("attention_bias", false);
+  config.qkv_bias = config.architecture == kQwen2 || config.output_bias;
+  config.mlp_bias = config.architecture == kLlama && fields.Flag("mlp_bias", false);
+}
+
+// Qwen's configurations describe a window even when no layer uses it.
+bool UsesSlidingWindow(JsonFields& fields, int layers) {
+  if (const json* types = fields.Find("layer_types")) {
+    return std::ranges::any_of(AsList(types),
+                               [](const json& type) { return type != "full_attention"; });
+  }
+  return fields.Flag("use_sliding_window", false) &&
+         fields.Integer("max_window_layers", 0, kMaxCount, 28) < layers;
+}
+
+void RefuseUnsupported(JsonFields& fields, int layers) {
+  if (fields.Find("quantization_config")) {
+    const std::string method = fields.Object("quantization_config").Text("quant_method", "unnamed");
+    fields.Fail(absl::StrCat("quantized weights (", json(method).dump(),
+                             ") are not supported: use the model's unquantized checkpoint"));
+  }
+  if (const std::string activation = fields.Text("hidden_act", "silu");
+      activation != "silu" && activation != "swish") {
+    fields.Reject("hidden_act", "\"silu\"");
+  }
+  if (UsesSlidingWindow(fields, layers)) {
+    fields.Fail(
+        "sliding-window attention (use_sliding_window, layer_types) is not supported: use a model "
+        "with full attention in every layer");
+  }
+  for (JsonFields holder : {fields, fields.Object("rope_scaling")}) {
+    if (holder.Number("partial_rotary_factor", 0, 1, 1) != 1) {
+      holder.Reject("partial_rotary_factor", "1");
+    }
+  }
+}
+
+Llama3Scaling ReadLlama3Scaling(JsonFields& fields, int original_positions) {
+  const Llama3Scaling scaling{
+      .factor = fields.Number("factor", 1, kMaxFactor),
+      .low_frequency_factor = fields.Number("low_freq_factor", 1 / kMaxFactor, kMaxFactor),
+      .high_frequency_factor = fields.Number("high_freq_factor", 1 / kMaxFactor, kMaxFactor),
+      .original_positions = original_positions};
+  if (scaling.high_frequency_factor <= scaling.low_frequency_factor) {
+    fields.Reject("high_freq_factor", "above low_freq_factor");
+  }
+  return scaling;
+}
+
+YarnScaling ReadYarnScaling(JsonFields& fields, int original_positions, int max_positions) {
+  const auto beta = [&](std::string_view key, double usual) {
+    const double value = fields.Number(key, 0, kMaxFactor, 0);
+    return value == 0 ? usual : value;
+  };
+  std::optional<double> implied_factor;
+  if (max_positions > original_positions) {
+    implied_factor = static_cast<double>(max_positions) / original_positions;
+  }
+  return {.factor = fields.Number("factor", 1, kMaxFactor, implied_factor),
+          .beta_fast = beta("beta_fast", 32),
+          .beta_slow = beta("beta_slow", 1),
+          .truncate = fields.Flag("truncate", true),
+          .original_positions = original_positions,
+          .attention_factor = fields.Number("attention_factor", 1 / kMaxFactor, kMaxFactor, 0),
+          .mscale = fields.Number("mscale", 0, kMaxFactor, 0),
+          .mscale_all_dim = fields.Number("mscale_all_dim", 0, kMaxFactor, 0)};
+}
+
+void ReadRope(JsonFields& fields, ModelConfig& config) {
+  constexpr std::string_view kOriginal = "original_max_position_embeddings";
+  JsonFields scaling = fields.Object("rope_scaling");
+  const double theta =
+      (scaling.Find("rope_theta") ? scaling : fields).Number("rope_theta", 2, 1e30, 10000);
+  const int original = (fields.Find(kOriginal) ? fields : scaling)
+                           .Integer(kOriginal, 1, kMaxPositions, config.max_positions);
+  const std::string_view type_key = scaling.Find("type") && !scaling.Find("rope_type")
+                                        ? std::string_view("type")
+                                        : std::string_view("rope_type");
+  // A factor with no type is a slip, which must not pass for no scaling.
+  const std::string type = scaling.Text(type_key, scaling.Find("factor") ? "" : "default");
+
+  if (type == "default") {
+    config.rope = PlainRope(config.head_dim, theta);
+  } else if (type == "llama3") {
+    config.rope = Llama3Rope(config.head_dim, theta, ReadLlama3Scaling(scaling, original));
+  } else if (type == "yarn") {
+    const YarnScaling yarn = ReadYarnScaling(scaling, original, config.max_positions);
+    config.rope = YarnRope(config.head_dim, theta, yarn);
+    config.max_positions =
+        static_cast<int>(std::min<double>(original * yarn.factor, kMaxPositions));
+  } else {
+    scaling.Reject(type_key, R"("default", "llama3" or "yarn")");
+  }
+}
+
+void AddEosTokens(JsonFields& fields, ModelConfig& config) {
+  for (const json& id : AsList(fields.Find("eos_token_id"))) {
+    if (!id.is_number_unsigned() || std::cmp_greater_equal(id.get<uint64_t>(), config.vocab_size)) {
+      fields.Reject("eos_token_id", absl::StrCat("ids below vocab_size (", config.vocab_size, ")"));
+    } else if (std::ranges::count(config.eos_token_ids, id.get<uint32_t>()) == 0) {
+      config.eos_token_ids.push_back(id.get<uint32_t>());
+    }
+  }
+}
+
+// As in vLLM, do_sample is not consulted, and a top_k of -1 means none.
+SamplingDefaults ReadSampling(JsonFields& fields) {
+  const SamplingDefaults usual;
+  return {.temperature = fields.Number("temperature", 0, kMaxFactor, usual.temperature),
+          .top_p = fields.Number("top_p", 1 / kMaxFactor, 1, usual.top_p),
+          .top_k = std::max(
+              0, fields.Integer("top_k", -1, std::numeric_limits<int>::max(), usual.top_k)),
+          .min_p = fields.Number("min_p", 0, 1, usual.min_p),
+          .repetition_penalty = fields.Number("repetition_penalty", 1 / kMaxFactor, kMaxFactor,
+                                              usual.repetition_penalty)};
+}
+
+}  // namespace
+
+absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
+                                            std::string_view overrides) {
+  const std::filesystem::path file = folder / "config.json";
+  if (!IsFile(file)) {
+    return absl::NotFoundError(absl::StrCat(
+        folder.string(), " has no config.json: name the folder of a Hugging Face checkpoint"));
+  }
+  ASSIGN_OR_RETURN(const json object, ReadWithOverrides(file, overrides));
+  absl::Status status;
+  JsonFields fields(
+      object, absl::StrCat(file.string(), overrides.empty() ? ": " : " with --hf-overrides: "),
+      status);
+
+  ModelConfig config;
+  config.architecture = ReadArchitecture(fields);
+  ReadShape(fields, config);
+  RefuseUnsupported(fields, config.layers);
+  RETURN_IF_ERROR(status);
+  ReadRope(fields, config);
+  AddEosTokens(fields, config);
+
+  if (const auto generation_file = folder / "generation_config.json"; IsFile(generation_file)) {
+    ASSIGN_OR_RETURN(const json generation, ReadJsonObject(generation_file));
+    JsonFields generation_fields(generation, generation_file.string() + ": ", status);
+    AddEosTokens(generation_fields, config);
+    config.sampling = ReadSampling(generation_fields);
+  }
+  RETURN_IF_ERROR(status);
+  return config;
+}
+
+}  // namespace winnow

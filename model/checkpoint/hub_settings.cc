@@ -1,0 +1,52 @@
+#include "model/checkpoint/hub_settings.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+
+namespace winnow {
+namespace {
+
+std::string Variable(const char* name, const std::string& fallback = "") {
+  const char* value = std::getenv(name);
+  return value && *value ? value : fallback;
+}
+
+std::filesystem::path PathVariable(const char* name, const std::filesystem::path& fallback) {
+  const std::string path = Variable(name, fallback);
+  return path.starts_with("~/") ? Variable("HOME", ".") + path.substr(1) : path;
+}
+
+absl::Duration SecondsVariable(const char* name, double fallback) {
+  double seconds = 0;
+  if (!absl::SimpleAtod(Variable(name), &seconds) || !(seconds > 0)) seconds = fallback;
+  return absl::Seconds(std::clamp(seconds, 1.0, 3600.0));
+}
+
+}  // namespace
+
+HubSettings HubSettings::FromEnvironment() {
+  const auto home =
+      PathVariable("HF_HOME", PathVariable("XDG_CACHE_HOME", "~/.cache") / "huggingface");
+  const std::string offline = absl::AsciiStrToLower(Variable("HF_HUB_OFFLINE"));
+  HubSettings settings{
+      .cache = PathVariable("HF_HUB_CACHE", home / "hub"),
+      .endpoint = Variable("HF_ENDPOINT", "https://huggingface.co"),
+      .token = Variable("HF_TOKEN"),
+      .ca_bundle = Variable("SSL_CERT_FILE", Variable("CURL_CA_BUNDLE")),
+      .offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true",
+      .lookup_timeout = SecondsVariable("HF_HUB_ETAG_TIMEOUT", 10),
+      .stall_timeout = SecondsVariable("HF_HUB_DOWNLOAD_TIMEOUT", 30)};
+  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+  if (settings.token.empty()) {
+    std::ifstream(PathVariable("HF_TOKEN_PATH", home / "token")) >> settings.token;
+  }
+  std::erase_if(settings.token, absl::ascii_isspace);
+  return settings;
+}
+
+}  // namespace winnow

@@ -1,0 +1,29 @@
+#include "model/checkpoint/json_file.h"
+
+#include "absl/strings/str_cat.h"
+#include "model/checkpoint/file_io.h"
+#include "model/status.h"
+
+namespace winnow {
+
+absl::StatusOr<nlohmann::json> ParseJsonObject(std::string_view text, std::string_view name) {
+  try {
+    nlohmann::json value = nlohmann::json::parse(text);
+    if (value.is_object()) return value;
+    return absl::InvalidArgumentError(
+        absl::StrCat(name, " must be a JSON object, not ", value.type_name()));
+  } catch (const nlohmann::json::exception& error) {
+    // Trim the exception's id, and its quotation of the input, which can be of any length.
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find(' ') + 1);
+    reason = reason.substr(0, reason.find("; last read"));
+    return absl::InvalidArgumentError(absl::StrCat(name, " is not valid JSON: ", reason));
+  }
+}
+
+absl::StatusOr<nlohmann::json> ReadJsonObject(const std::filesystem::path& file) {
+  ASSIGN_OR_RETURN(const MappedFile mapped, MapFile(file));
+  return ParseJsonObject(mapped.text(), file.string());
+}
+
+}  // namespace winnow
