@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/text/prompt.h"
+#include "model/text/stop_filter.h"
+#include "model/text/tokenizer.h"
+
+namespace winnow {
+
+// Turns one answer's tokens into text as they come. Every share is valid UTF-8. Special tokens are
+// skipped, and a stop string, which also counts while thinking, is left out. In a chat, a <think>
+// block that the template or the answer's first words open goes to `reasoning`, without its tags.
+class AnswerText {
+ public:
+  struct Share {
+    std::string text;
+    std::string reasoning;
+    // A stop string was met, so no more text will come.
+    bool stopped = false;
+  };
+
+  // The tokenizer must outlive this; the prompt need not.
+  AnswerText(const Tokenizer& tokenizer, const Prompt& prompt, std::vector<std::string> stop);
+
+  // Holds back an unfinished character, and what may be the start of a stop string or a tag.
+  Share Append(TokenId token);
+  // Releases what was held back.
+  Share Finish();
+  // The tokens of the thinking so far, its tags included.
+  int reasoning_tokens() const;
+
+ private:
+  enum class Phase { kStart, kThinking, kAnswering };
+
+  Share Advance(bool last);
+  void ReadStart(bool last);
+  void ReadThinking(bool last, std::string& reasoning);
+
+  const Tokenizer* tokenizer_;
+  bool is_chat_;
+  bool starts_in_reasoning_;
+  Phase phase_;
+
+  // The stages, in order: bytes not yet a character, stop strings, text not yet in a share.
+  std::string bytes_;
+  StopFilter stop_;
+  std::string pending_;
+
+  // Offsets in the decoded answer. Tokens are listed only until the thinking ends.
+  size_t decoded_ = 0;
+  size_t released_ = 0;
+  size_t thinking_end_ = 0;
+  std::vector<size_t> token_starts_;
+};
+
+}  // namespace winnow

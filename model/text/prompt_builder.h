@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "model/text/prompt.h"
+#include "model/text/tokenizer.h"
+#include "winnow/v1/inference.pb.h"
+
+namespace winnow {
+
+class ChatTemplate;
+
+// Turns a request's prompt fields into tokens and marks. Any thread may call any method.
+class PromptBuilder {
+ public:
+  // Reads a checkpoint's tokenizer and chat template. The default arguments are a JSON object, or
+  // empty. If the template is missing or unusable, only chats fail.
+  static absl::StatusOr<std::unique_ptr<PromptBuilder>> Load(
+      const std::filesystem::path& folder, std::string_view default_template_kwargs_json);
+  ~PromptBuilder();
+
+  // Every error is INVALID_ARGUMENT and names the field. The caller checks `token_ids` against the
+  // model's vocabulary, and the length against its limits.
+  absl::StatusOr<Prompt> Build(const v1::GenerateRequest& request) const;
+
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  // As rendered at load: a template that prints the date has another prefix the next day.
+  const ChatFrame& frame() const { return frame_; }
+
+ private:
+  PromptBuilder(std::unique_ptr<Tokenizer> tokenizer, std::unique_ptr<ChatTemplate> chat_template);
+
+  absl::Status MakeFrame();
+  absl::StatusOr<Prompt> BuildRaw(const v1::GenerateRequest& request) const;
+  absl::StatusOr<Prompt> BuildChat(const v1::GenerateRequest& request) const;
+  bool ShapesTurns(TokenId added_token) const;
+
+  std::unique_ptr<Tokenizer> tokenizer_;
+  std::unique_ptr<ChatTemplate> chat_template_;
+  ChatFrame frame_;
+  absl::flat_hash_set<TokenId> frame_tokens_;
+};
+
+}  // namespace winnow
