@@ -1,0 +1,10 @@
+# Highway compiles each vector kernel for SSE2, AVX2, AVX-512 and AVX-512 with bfloat16.
+set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX10_2")
+
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
+winnow_library(
+  kernels
+  SOURCES ${cpu_sources}
+  PUBLIC hwy::hwy absl::function_ref Threads::Threads)
+target_compile_definitions(winnow_kernels PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})"
+                                                  HWY_WANT_AVX3_ZEN4)

@@ -1,0 +1,4 @@
+find_package(benchmark CONFIG REQUIRED)
+
+add_executable(kernels_bench kernels_bench.cc)
+target_link_libraries(kernels_bench PRIVATE winnow_kernels benchmark::benchmark_main)

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstring>
+#include <span>
+#include <string>
+
+#include "kernels/cpu/arena.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/kernels.h"
+
+namespace winnow {
+
+// Vector kernels for the best instruction set that this processor has.
+//
+// Every sum is taken in an order that depends on neither the batch nor the number of threads, so a
+// request's results are the same, bit for bit, however it is chunked or batched.
+class CpuKernels final : public Kernels {
+ public:
+  explicit CpuKernels(int threads) : pool_(threads) {}
+
+  std::string Name() const override;
+  using Kernels::Allocate;
+  void* Allocate(size_t bytes) override { return arena_.Allocate(bytes); }
+  void Copy(const void* from, size_t bytes, void* to) override { std::memmove(to, from, bytes); }
+
+  // matmul.cc
+  Matrix PackMatrix(const Matrix& host) override;
+  void Embed(const Matrix& table, std::span<const uint32_t> tokens, float* out) override;
+  void Multiply(const Matrix& matrix, const float* in, int rows, Epilogue epilogue,
+                float* out) override;
+
+  // rows.cc
+  void RmsNorm(const float* in, int rows, int width, const float* weight, float epsilon,
+               float* out) override;
+  void RotateAndStore(const LayerBatch& batch, const StoreArgs& args) override;
+
+  // attention.cc
+  void Attend(const LayerBatch& batch, float* out) override;
+
+  // query_scores.cc
+  void ScoreRkv(const CacheView& cache, int span, int window, float mix_lambda) override;
+  void ScoreWindow(const CacheView& cache, int span, int queries) override;
+
+  // reconstruction_score.cc
+  void ScoreReconstruction(const LayerBatch& batch, const Segment& segment,
+                           const ReconstructionArgs& args) override;
+
+  // evict.cc
+  void Evict(const CacheView& cache, const Candidates& candidates, const Selection& selection,
+             std::span<int32_t> lengths) override;
+
+  // logits.cc
+  void ReadLogits(std::span<LogitsRow> rows, int width, int drawable) override;
+
+ private:
+  Arena arena_;
+  ThreadPool pool_;
+};
+
+}  // namespace winnow

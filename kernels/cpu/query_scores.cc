@@ -1,0 +1,246 @@
+// The scores that come from a request's recent queries: R-KV's and the window score.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/scratch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/query_scores.cc"
+#include "hwy/foreach_target.h"
+
+#include "kernels/cpu/key_products-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace winnow::HWY_NAMESPACE {
+namespace {
+
+constexpr int kPoolRadius = 3;    // R-KV's max-pool
+constexpr int kSmoothRadius = 2;  // the window score's mean
+constexpr float kSimilar = 0.5F;  // the cosine above which R-KV calls two keys alike
+// The search for each key's newest like takes this many keys at once, against this many.
+constexpr int kSearchRows = 96;
+constexpr int kSearchColumns = 32;
+
+float LogitScale(const Cell& cell) { return 1 / std::sqrt(static_cast<float>(cell.pool.head_dim)); }
+
+// The products of one position's queries with entries [begin, end), a row for each head.
+template <typename T>
+class GroupLogits {
+ public:
+  GroupLogits(const CacheView& cache, const Cell& cell, int position, int begin, int end)
+      : stride_(end - begin + 2 * kKeyMargin) {
+    const Heads& heads = cache.heads;
+    const int width = heads.group() * heads.dim;
+    thread_local Scratch<Left<T>> query_scratch;
+    thread_local Scratch<float> logit_scratch;
+    Left<T>* queries = query_scratch.Get(width);
+    logits_ = logit_scratch.Get(heads.group() * stride_) + kKeyMargin;
+    Convert(cache.recent.At<T>(position, cell.index / heads.kv, heads) + cell.index % heads.kv * width,
+            width, queries);
+    for (int head = 0; head < heads.group(); head += kTileRows) {
+      KeyProducts<T>(cell, begin, end, queries + head * heads.dim,
+                     std::min(kTileRows, heads.group() - head), Row(head), stride_);
+    }
+  }
+
+  float* Row(int head) const { return logits_ + head * stride_; }
+
+ private:
+  size_t stride_;
+  float* logits_;
+};
+
+// Adds R-KV's attention, before pooling, for entries [begin, length - window).
+template <typename T>
+void AddImportance(const CacheView& cache, const Cell& cell, int begin, int window, float* total) {
+  const int count = cell.length() - window - begin;
+  for (int position = cache.position - window; position < cache.position; ++position) {
+    const GroupLogits<T> logits(cache, cell, position, begin, begin + count);
+    float* best = logits.Row(0);
+    for (int head = 1; head < cache.heads.group(); ++head) {
+      for (int i = 0; i < count; i += kLanes) {
+        Store(hn::Max(Load(best + i), Load(logits.Row(head) + i)), best + i);
+      }
+    }
+    AddSoftmax(best, count, LogitScale(cell), 1.0F / window, total);
+  }
+}
+
+template <typename T, typename To>
+void ReadKey(const Cell& cell, int entry, To* to) {
+  const T* key = &cell.pool.Key<T>(cell.Slot(entry), 0);
+  for (int i = 0; i < cell.pool.head_dim; i += kPack<T>) {
+    for (int j = 0; j < kPack<T>; ++j) to[i + j] = hwy::ConvertScalarTo<To>(key[i * kPageEntries + j]);
+  }
+}
+
+// The column sums of the cosine matrix S of entries [begin, length), which never exists.
+template <typename T>
+class Similarity {
+ public:
+  Similarity(const Cell& cell, int begin) : cell_(cell), begin_(begin), count_(cell.length() - begin) {
+    thread_local Scratch<float> scratch;
+    inverse_norms_ = scratch.Get(2 * count_);
+    sums_ = inverse_norms_ + count_;
+    SumColumns();
+    for (int row = 0; row < count_; row += kSearchRows) {
+      SubtractNewestAlike(row, std::min(kSearchRows, count_ - row));
+    }
+  }
+
+  float* column_sums() const { return sums_; }
+
+ private:
+  // Off the diagonal, column j sums to u_j · Σu - u_j · u_j.
+  void SumColumns() {
+    const int dim = cell_.pool.head_dim;
+    thread_local Scratch<float> scratch;
+    float* key = scratch.Get(2 * dim);
+    float* total = key + dim;
+    std::fill_n(total, dim, 0.0F);
+    for (int j = 0; j < count_; ++j) {
+      ReadKey<T>(cell_, begin_ + j, key);
+      const float norm = std::sqrt(Dot(key, key, dim));
+      inverse_norms_[j] = 1 / (norm + 1e-8F);
+      sums_[j] = -(norm * inverse_norms_[j]) * (norm * inverse_norms_[j]);
+      for (int i = 0; i < dim; i += kLanes) {
+        StoreSome(hn::MulAdd(LoadSome(key + i, dim - i), Splat(inverse_norms_[j]),
+                             LoadSome(total + i, dim - i)),
+                  total + i, dim - i);
+      }
+    }
+    for (int j = 0; j < count_; ++j) {
+      ReadKey<T>(cell_, begin_ + j, key);
+      sums_[j] += Dot(key, total, dim) * inverse_norms_[j];
+    }
+  }
+
+  // Each row gives up its newest column above kSimilar, or else column 0. Columns are searched
+  // from the newest, and a row leaves the search at its first hit.
+  void SubtractNewestAlike(int first_row, int searching) {
+    const int dim = cell_.pool.head_dim;
+    thread_local Scratch<Left<T>> scratch;
+    Left<T>* keys = scratch.Get(kSearchRows * dim);
+    int rows[kSearchRows];
+    std::iota(rows, rows + searching, first_row);
+    for (int i = 0; i < searching; ++i) ReadKey<T>(cell_, begin_ + rows[i], keys + i * dim);
+
+    constexpr int kStride = kSearchColumns + 2 * kKeyMargin;
+    HWY_ALIGN float products[kSearchRows * kStride];
+    for (int end = begin_ + count_; end > begin_ && searching > 0;) {
+      const int begin = std::max(begin_, (end - 1) / kSearchColumns * kSearchColumns);
+      for (int i = 0; i < searching; i += kTileRows) {
+        KeyProducts<T>(cell_, begin, end, keys + i * dim, std::min(kTileRows, searching - i),
+                       products + i * kStride + kKeyMargin, kStride);
+      }
+      for (int i = searching - 1; i >= 0; --i) {
+        if (Settle(rows[i], products + i * kStride + kKeyMargin, begin - begin_, end - begin) &&
+            i != --searching) {
+          rows[i] = rows[searching];
+          std::copy_n(keys + searching * dim, dim, keys + i * dim);
+        }
+      }
+      end = begin;
+    }
+  }
+
+  // Looks for the row's column among `count` from `first`, and says whether it was there.
+  HWY_INLINE bool Settle(int row, float* products, int first, int count) {
+    if (row >= first && row < first + count) products[row - first] = 0;
+    for (int i = (count - 1) / kLanes * kLanes; i >= 0; i -= kLanes) {
+      const Floats cosines = hn::Mul(hn::Mul(Load(products + i), Splat(inverse_norms_[row])),
+                                     Load(inverse_norms_ + first + i));
+      const intptr_t lane = hn::FindLastTrue(
+          kFloats, hn::And(hn::Gt(cosines, Splat(kSimilar)), hn::FirstN(kFloats, count - i)));
+      if (lane >= 0 || first + i == 0) {
+        const int hit = std::max<int>(lane, 0);
+        sums_[first + i + hit] -= hn::ExtractLane(cosines, hit);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  const Cell& cell_;
+  int begin_;
+  int count_;
+  float* inverse_norms_;
+  float* sums_;
+};
+
+template <typename T>
+void ScoreRkvCell(const CacheView& cache, const Cell& cell, int span, int window, float lambda) {
+  const int begin = cell.length() - span;
+  const int scored = span - window;
+  thread_local Scratch<float> scratch;
+  float* attention = scratch.Get(2 * span);
+  float* redundancy = attention + span;
+  std::fill_n(attention, 2 * span, 0.0F);
+  AddImportance<T>(cache, cell, begin, window, attention);
+  AddSoftmax(Similarity<T>(cell, begin).column_sums(), span, 1.0F / span, 1, redundancy);
+  for (int i = 0; i < scored; ++i) {
+    const float importance = *std::max_element(attention + std::max(i - kPoolRadius, 0),
+                                               attention + std::min(i + kPoolRadius + 1, scored));
+    cell.pool.scores[cell.Slot(begin + i)] = lambda * importance - (1 - lambda) * redundancy[i];
+  }
+}
+
+template <typename T>
+void ScoreWindowCell(const CacheView& cache, const Cell& cell, int span, int queries) {
+  const int length = cell.length();
+  const int group = cache.heads.group();
+  thread_local Scratch<float> scratch;
+  float* attention = scratch.Get(length);
+  std::fill_n(attention, length, 0.0F);
+  for (int back = queries - 1; back >= 0; --back) {
+    const GroupLogits<T> logits(cache, cell, cache.position - 1 - back, 0, length - back);
+    for (int head = 0; head < group; ++head) {
+      AddSoftmax(logits.Row(head), length - back, LogitScale(cell), 1.0F / (queries * group),
+                 attention);
+    }
+  }
+  for (int i = length - span; i < length; ++i) {
+    const float sum = std::accumulate(attention + std::max(i - kSmoothRadius, length - span),
+                                      attention + std::min(i + kSmoothRadius + 1, length), 0.0F);
+    cell.pool.scores[cell.Slot(i)] = sum / (2 * kSmoothRadius + 1);
+  }
+}
+
+void ScoreRkv(const CacheView& cache, int span, int window, float lambda, ThreadPool& pool) {
+  WithElement(cache.pool.dtype, [&]<typename T>(T) {
+    pool.Run(cache.cells.count, [&](int cell) {
+      ScoreRkvCell<T>(cache, {cache.pool, cache.cells, cell}, span, window, lambda);
+    });
+  });
+}
+
+void ScoreWindow(const CacheView& cache, int span, int queries, ThreadPool& pool) {
+  WithElement(cache.pool.dtype, [&]<typename T>(T) {
+    pool.Run(cache.cells.count, [&](int cell) {
+      ScoreWindowCell<T>(cache, {cache.pool, cache.cells, cell}, span, queries);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace winnow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace winnow {
+HWY_EXPORT(ScoreRkv);
+HWY_EXPORT(ScoreWindow);
+
+void CpuKernels::ScoreRkv(const CacheView& cache, int span, int window, float mix_lambda) {
+  HWY_DYNAMIC_DISPATCH(ScoreRkv)(cache, span, window, mix_lambda, pool_);
+}
+
+void CpuKernels::ScoreWindow(const CacheView& cache, int span, int queries) {
+  HWY_DYNAMIC_DISPATCH(ScoreWindow)(cache, span, queries, pool_);
+}
+
+}  // namespace winnow
+#endif

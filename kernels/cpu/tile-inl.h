@@ -1,0 +1,162 @@
+// Included once for each instruction set.
+#if defined(WINNOW_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef WINNOW_TILE_INL_H_
+#undef WINNOW_TILE_INL_H_
+#else
+#define WINNOW_TILE_INL_H_
+#endif
+
+#include <cstddef>
+#include <type_traits>
+
+#include "hwy/cache_control.h"
+#include "kernels/cpu/vector-inl.h"
+
+// The one inner loop of the matrix product, of attention and of the scores.
+
+HWY_BEFORE_NAMESPACE();
+namespace winnow::HWY_NAMESPACE {
+
+// Whether bfloat16 is multiplied as it is, in pairs, or widened to float32 first. The tests
+// define WINNOW_EMULATE_PAIR_DOT to take the first path on any processor.
+#if HWY_NATIVE_DOT_BF16 || defined(WINNOW_EMULATE_PAIR_DOT)
+inline constexpr bool kPairDot = true;
+#else
+inline constexpr bool kPairDot = false;
+#endif
+
+// Elements of the right side in one 32-bit word: neighbours along the summed axis.
+template <typename T>
+inline constexpr int kPack = 4 / sizeof(T);
+
+// The element type of the left side, for a right side of T.
+template <typename T>
+using Left = std::conditional_t<kPairDot, T, float>;
+
+// A tile's sums fill the registers, but for the operands.
+inline constexpr int kTileRows = kLanes == 16 ? 12 : 6;
+inline constexpr int kTileColumns = 2 * kLanes;
+
+// A tile's right side: two strips of kLanes columns. Each step along the summed axis reads one
+// vector of each, and prefetches as much from `ahead`.
+template <typename T>
+struct Strips {
+  const T* strip[2];
+  size_t stride;  // elements from one step to the next
+  const T* ahead[2];
+  size_t ahead_stride;
+};
+
+template <int kRows>
+struct Tile {
+  Floats sums[kRows][2];
+
+  HWY_INLINE void Clear() {
+    HWY_UNROLL(12)
+    for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = Splat(0);
+  }
+
+  // Starts from `from`, with each row scaled.
+  HWY_INLINE void Resume(const float* from, size_t stride, const float* scales) {
+    HWY_UNROLL(12)
+    for (int row = 0; row < kRows; ++row) {
+      sums[row][0] = hn::Mul(Load(from + row * stride), Splat(scales[row]));
+      sums[row][1] = hn::Mul(Load(from + row * stride + kLanes), Splat(scales[row]));
+    }
+  }
+
+  HWY_INLINE void Save(float* to, size_t stride) const {
+    HWY_UNROLL(12)
+    for (int row = 0; row < kRows; ++row) {
+      Store(sums[row][0], to + row * stride);
+      Store(sums[row][1], to + row * stride + kLanes);
+    }
+  }
+
+  // sums += left [kRows][steps * kPack] times right.
+  template <typename T>
+  HWY_INLINE void Add(const Left<T>* left, size_t stride, Strips<T> right, int steps) {
+    for (const Left<T>* end = left + steps * kPack<T>; left != end; left += kPack<T>) {
+      hwy::Prefetch(right.ahead[0]);
+      if constexpr (kLanes == 16) hwy::Prefetch(right.ahead[1]);
+      Step(left, stride, right.strip[0], right.strip[1]);
+      right.strip[0] += right.stride;
+      right.strip[1] += right.stride;
+      right.ahead[0] += right.ahead_stride;
+      right.ahead[1] += right.ahead_stride;
+    }
+  }
+
+ private:
+  HWY_INLINE void AddOuter(const float* left, size_t stride, Floats first, Floats second) {
+    HWY_UNROLL(12)
+    for (int row = 0; row < kRows; ++row) {
+      const Floats factor = Splat(left[row * stride]);
+      sums[row][0] = hn::MulAdd(factor, first, sums[row][0]);
+      sums[row][1] = hn::MulAdd(factor, second, sums[row][1]);
+    }
+  }
+
+  HWY_INLINE void Step(const float* left, size_t stride, const float* first, const float* second) {
+    AddOuter(left, stride, Load(first), Load(second));
+  }
+
+  // A bfloat16 is the high half of a float32, so a mask widens the odd elements, and the even ones
+  // when loaded one element early. Shifting those instead would hold two more registers, and spill.
+  HWY_INLINE void Step(const float* left, size_t stride, const Bfloat16* first,
+                       const Bfloat16* second) {
+    const hn::Repartition<Bfloat16, FloatTag> pairs;
+    AddOuter(left, stride, hn::PromoteOddTo(kFloats, hn::LoadU(pairs, first - 1)),
+             hn::PromoteOddTo(kFloats, hn::LoadU(pairs, second - 1)));
+    AddOuter(left + 1, stride, hn::PromoteOddTo(kFloats, hn::LoadU(pairs, first)),
+             hn::PromoteOddTo(kFloats, hn::LoadU(pairs, second)));
+  }
+
+  HWY_INLINE void Step(const Bfloat16* left, size_t stride, const Bfloat16* first,
+                       const Bfloat16* second) {
+    const hn::Repartition<Bfloat16, FloatTag> pairs;
+    const hn::RebindToUnsigned<FloatTag> words;
+    const hn::Vec<decltype(pairs)> right[2] = {hn::LoadU(pairs, first), hn::LoadU(pairs, second)};
+    HWY_UNROLL(12)
+    for (int row = 0; row < kRows; ++row) {
+      uint32_t word = 0;
+      hwy::CopyBytes<sizeof(word)>(left + row * stride, &word);
+      const auto factor = hn::BitCast(pairs, hn::Set(words, word));
+      HWY_UNROLL(2)
+      for (int strip = 0; strip < 2; ++strip) {
+        Floats odd = Splat(0);
+        const Floats even =
+            hn::ReorderWidenMulAccumulate(kFloats, factor, right[strip], sums[row][strip], odd);
+        sums[row][strip] = hn::RearrangeToOddPlusEven(even, odd);
+      }
+    }
+  }
+};
+
+// Calls `function` with a Tile of `rows` rows, at most kTileRows.
+template <int kRows = kTileRows, typename Function>
+HWY_INLINE void WithTile(int rows, const Function& function) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return WithTile<kRows - 1>(rows, function);
+  }
+  function(Tile<kRows>{});
+}
+
+// Splits rows into the fewest tiles, evenly: a tile of one or two rows would wait on its own sums.
+class RowTiles {
+ public:
+  explicit RowTiles(int rows) : rows_(rows), count_(CeilDiv(rows, kTileRows)) {}
+
+  int count() const { return count_; }
+  int First(int tile) const { return rows_ * tile / count_; }
+  int Rows(int tile) const { return First(tile + 1) - First(tile); }
+
+ private:
+  int rows_;
+  int count_;
+};
+
+}  // namespace winnow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

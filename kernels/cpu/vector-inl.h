@@ -1,0 +1,120 @@
+// Included once for each instruction set.
+#if defined(WINNOW_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef WINNOW_VECTOR_INL_H_
+#undef WINNOW_VECTOR_INL_H_
+#else
+#define WINNOW_VECTOR_INL_H_
+#endif
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "hwy/highway.h"
+#include "kernels/element.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace winnow::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::CappedTag<float, kPageEntries>;
+using Floats = hn::Vec<FloatTag>;
+inline constexpr FloatTag kFloats;
+inline constexpr int kLanes = hn::MaxLanes(kFloats);
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE Floats Splat(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE Floats Load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void Store(Floats vector, float* to) { hn::StoreU(vector, kFloats, to); }
+
+// Loads the first min(count, kLanes) lanes, and sets the rest to `other`.
+HWY_INLINE Floats LoadSome(const float* from, int count, float other = 0) {
+  return HWY_LIKELY(count >= kLanes) ? Load(from) : hn::LoadNOr(Splat(other), kFloats, from, count);
+}
+
+HWY_INLINE void StoreSome(Floats vector, float* to, int count) {
+  HWY_LIKELY(count >= kLanes) ? Store(vector, to) : hn::StoreN(vector, kFloats, to, count);
+}
+
+// 2^x to 2e-7, for x up to 127. Exactly 0 below -125, so no result is subnormal.
+HWY_INLINE Floats Exp2(Floats x) {
+  const hn::RebindToUnsigned<FloatTag> bits;
+  // Adding this leaves round(x) + 127, the exponent field of 2^round(x), in the low bits.
+  const Floats magic = Splat(0x1.8p23F + 127);
+  const Floats shifted = hn::Add(x, magic);
+  const Floats fraction = hn::Sub(x, hn::Sub(shifted, magic));
+  // The Taylor series, ln(2)^k / k!.
+  Floats sum = Splat(1.5403530e-4F);
+  sum = hn::MulAdd(sum, fraction, Splat(1.3333558e-3F));
+  sum = hn::MulAdd(sum, fraction, Splat(9.6181291e-3F));
+  sum = hn::MulAdd(sum, fraction, Splat(5.5504109e-2F));
+  sum = hn::MulAdd(sum, fraction, Splat(2.4022651e-1F));
+  sum = hn::MulAdd(sum, fraction, Splat(6.9314718e-1F));
+  sum = hn::MulAdd(sum, fraction, Splat(1));
+  const Floats power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, Splat(-125)), hn::Mul(sum, power));
+}
+
+HWY_INLINE float MaxOf(const float* values, int count) {
+  Floats max = Splat(-kInfinity);
+  for (int i = 0; i < count; i += kLanes) {
+    max = hn::Max(max, LoadSome(values + i, count - i, -kInfinity));
+  }
+  return hn::ReduceMax(kFloats, max);
+}
+
+HWY_INLINE float Dot(const float* a, const float* b, int count) {
+  Floats sum = Splat(0);
+  for (int i = 0; i < count; i += kLanes) {
+    sum = hn::MulAdd(LoadSome(a + i, count - i), LoadSome(b + i, count - i), sum);
+  }
+  return hn::ReduceSum(kFloats, sum);
+}
+
+// out = exp((values - max) * scale). Returns their sum.
+HWY_INLINE float Exponentiate(const float* values, int count, float max, float scale, float* out) {
+  const Floats factor = Splat(scale * std::numbers::log2e_v<float>);
+  Floats sum = Splat(0);
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats value = LoadSome(values + i, count - i, -kInfinity);
+    const Floats weight = Exp2(hn::Mul(hn::Sub(value, Splat(max)), factor));
+    StoreSome(weight, out + i, count - i);
+    sum = hn::Add(sum, weight);
+  }
+  return hn::ReduceSum(kFloats, sum);
+}
+
+// total += share * softmax(logits * scale). Overwrites the logits.
+HWY_INLINE void AddSoftmax(float* logits, int count, float scale, float share, float* total) {
+  const float sum = Exponentiate(logits, count, MaxOf(logits, count), scale, logits);
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    StoreSome(hn::MulAdd(LoadSome(logits + i, left), Splat(share / sum), LoadSome(total + i, left)),
+              total + i, left);
+  }
+}
+
+template <typename From, typename To>
+HWY_INLINE void Convert(const From* from, int count, To* to) {
+  if constexpr (hwy::IsSame<From, To>()) {
+    std::copy_n(from, count, to);
+  } else {
+    const hn::Rebind<Bfloat16, FloatTag> halves;
+    int i = 0;
+    for (; i + kLanes <= count; i += kLanes) {
+      if constexpr (hwy::IsSame<To, float>()) {
+        Store(hn::PromoteTo(kFloats, hn::LoadU(halves, from + i)), to + i);
+      } else {
+        hn::StoreU(hn::DemoteTo(halves, Load(from + i)), halves, to + i);
+      }
+    }
+    for (; i < count; ++i) to[i] = FromFloat<To>(ToFloat(from[i]));
+  }
+}
+
+}  // namespace winnow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,185 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "kernels/paged_cache.h"
+
+namespace winnow {
+
+// A weight matrix, in whatever layout the Kernels that packed it reads fastest.
+struct Matrix {
+  DType dtype = DType::kBfloat16;
+  int outputs = 0;
+  int inputs = 0;
+  // It stacks a gate on an up projection, and its product is silu(gate) * up: half as wide.
+  bool gated = false;
+  const void* data = nullptr;
+  const float* bias = nullptr;  // [outputs], or null
+
+  int width() const { return gated ? outputs / 2 : outputs; }
+};
+
+enum class Epilogue : uint8_t { kStore, kAdd, kGelu };
+
+struct Heads {
+  int queries = 0;
+  int kv = 0;
+  int dim = 0;
+
+  int group() const { return queries / kv; }
+  int query_width() const { return queries * dim; }
+  // A projected row is its queries, then its keys, then its values.
+  int projected_width() const { return (queries + 2 * kv) * dim; }
+};
+
+// A request's newest queries after RoPE, in the pool's type: [count][layers][query_width].
+// Position p is at index p % count.
+struct RecentQueries {
+  void* data = nullptr;
+  int count = 0;
+  int layers = 0;
+
+  template <typename T>
+  T* At(int position, int layer, const Heads& heads) const {
+    return static_cast<T*>(data) +
+           (static_cast<size_t>(position % count) * layers + layer) * heads.query_width();
+  }
+};
+
+// Consecutive rows of a batch that belong to one request. They are its cells' newest entries.
+struct Segment {
+  Cells cells;
+  int first_row = 0;
+  int rows = 0;
+  int position = 0;        // of the first row
+  RecentQueries recent;    // count 0: none are kept
+  bool predicted = false;  // new entries take the predictor's scores; otherwise 0
+};
+
+// One layer of a batch.
+struct LayerBatch {
+  PagePool pool;
+  Heads heads;
+  int layer = 0;
+  std::span<const Segment> segments;
+  float* projected = nullptr;  // [rows][projected_width]
+};
+
+struct StoreArgs {
+  const float* rotations = nullptr;   // [rows][dim]: the cosines, then the sines
+  const float* query_norm = nullptr;  // [dim], or null
+  const float* key_norm = nullptr;    // [dim], or null
+  float norm_epsilon = 0;
+  const float* predictions = nullptr;  // [rows][kv]
+};
+
+// One request's cache, between steps.
+struct CacheView {
+  PagePool pool;
+  Heads heads;
+  Cells cells;
+  RecentQueries recent;
+  int position = 0;  // tokens processed
+};
+
+// The rows of one segment that repeat a chunk of the context, in one layer.
+struct ReconstructionArgs {
+  int replayed = 0;        // the replay's own entries so far, this segment's included
+  int chunk_distance = 0;  // from the chunk's first entry to the replay's first
+  int chunk_entries = 0;
+  // For KVzip+; both null for KVzip.
+  const float* output_gram = nullptr;  // [queries][dim][dim]: WᵀW of each head's block of o_proj
+  const float* inputs = nullptr;       // [rows][input_width]: the batch after input_layernorm
+  int input_width = 0;
+};
+// The first entries of a cell take part in every chunk's softmax.
+inline constexpr int kReconstructionSinks = 4;
+
+struct TokenCount {
+  uint32_t token = 0;
+  int32_t count = 0;  // in the answer; 0 for a token of the prompt alone
+};
+
+struct SamplingRule {
+  float temperature = 1;  // 0 is greedy
+  float top_p = 1;
+  int top_k = 0;  // 0 is off
+  float min_p = 0;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  float repetition_penalty = 1;
+};
+
+struct Logprob {
+  uint32_t token = 0;
+  float value = 0;
+};
+
+// What to read from one row of logits.
+struct LogitsRow {
+  float* logits = nullptr;  // overwritten
+  // If set, `token` is drawn by this rule; otherwise it is given.
+  const SamplingRule* rule = nullptr;
+  std::span<const TokenCount> seen;  // for the penalties
+  double uniform = 0;                // in [0, 1)
+  bool wants_logprob = false;
+  std::span<Logprob> top;  // out, if `wants_logprob`: the likeliest tokens, best first
+
+  uint32_t token = 0;
+  float logprob = 0;   // out, if `wants_logprob`
+  bool finite = true;  // out: false if the logits were not, and nothing else was set
+};
+
+// Everything that runs on a device. Pointers are the device's; activations are float32, in rows
+// without padding. One thread at a time may call.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  virtual std::string Name() const = 0;
+
+  // Zeroed memory that lives as long as this object.
+  virtual void* Allocate(size_t bytes) = 0;
+  template <typename T>
+  T* Allocate(size_t count) {
+    return static_cast<T*>(Allocate(count * sizeof(T)));
+  }
+  // Between host and device, or within the device. The ranges may overlap.
+  virtual void Copy(const void* from, size_t bytes, void* to) = 0;
+
+  // `host.data` is row-major [outputs][inputs], and `host.bias` is on the host too.
+  virtual Matrix PackMatrix(const Matrix& host) = 0;
+  // out[i] = row tokens[i] of `table`.
+  virtual void Embed(const Matrix& table, std::span<const uint32_t> tokens, float* out) = 0;
+  // out [rows][width] from in [rows][inputs] times the transposed matrix.
+  virtual void Multiply(const Matrix& matrix, const float* in, int rows, Epilogue epilogue,
+                        float* out) = 0;
+  virtual void RmsNorm(const float* in, int rows, int width, const float* weight, float epsilon,
+                       float* out) = 0;
+
+  // Norms and rotates the queries and keys in place, and writes the rows' entries and recent queries.
+  virtual void RotateAndStore(const LayerBatch& batch, const StoreArgs& args) = 0;
+  // Causal attention of each segment's rows over its cells: out [rows][query_width].
+  virtual void Attend(const LayerBatch& batch, float* out) = 0;
+
+  // R-KV's score, among each cell's newest `span` entries, for all but the last `window`.
+  virtual void ScoreRkv(const CacheView& cache, int span, int window, float mix_lambda) = 0;
+  // The smoothed mean attention of the last `queries` queries, for the newest `span` entries.
+  virtual void ScoreWindow(const CacheView& cache, int span, int queries) = 0;
+  // Raises each of the chunk's scores to the largest weight that a row of `segment` gives it.
+  virtual void ScoreReconstruction(const LayerBatch& batch, const Segment& segment,
+                                   const ReconstructionArgs& args) = 0;
+
+  // Drops the candidates that `selection` does not keep, and packs the survivors in time order.
+  // Writes each cell's new length to the host's `lengths`.
+  virtual void Evict(const CacheView& cache, const Candidates& candidates,
+                     const Selection& selection, std::span<int32_t> lengths) = 0;
+
+  // Rows have `width` logits, of which only the first `drawable` may be drawn.
+  virtual void ReadLogits(std::span<LogitsRow> rows, int width, int drawable) = 0;
+};
+
+}  // namespace winnow

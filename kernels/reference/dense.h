@@ -1,0 +1,77 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "kernels/element.h"
+#include "kernels/kernels.h"
+
+// The paged cache as plain vectors.
+namespace winnow::dense {
+
+using Vector = std::vector<double>;
+
+struct Entry {
+  Vector key;
+  Vector value;
+  int32_t position = 0;
+  float score = 0;
+
+  bool operator==(const Entry&) const = default;
+};
+
+inline std::vector<Entry> ReadCell(const PagePool& pool, const Cells& cells, int cell) {
+  std::vector<Entry> entries;
+  for (int i = 0; i < cells.Length(cell); ++i) {
+    const int64_t slot = cells.Slot(cell, i);
+    Entry entry{.position = pool.positions[slot], .score = pool.scores[slot]};
+    WithElement(pool.dtype, [&]<typename T>(T) {
+      for (int dim = 0; dim < pool.head_dim; ++dim) {
+        entry.key.push_back(ToFloat(pool.Key<T>(slot, dim)));
+        entry.value.push_back(ToFloat(pool.Value<T>(slot, dim)));
+      }
+    });
+    entries.push_back(entry);
+  }
+  return entries;
+}
+
+inline void WriteEntry(const PagePool& pool, int64_t slot, const Entry& entry) {
+  WithElement(pool.dtype, [&]<typename T>(T) {
+    for (int dim = 0; dim < pool.head_dim; ++dim) {
+      pool.Key<T>(slot, dim) = FromFloat<T>(entry.key[dim]);
+      pool.Value<T>(slot, dim) = FromFloat<T>(entry.value[dim]);
+    }
+  });
+  pool.positions[slot] = entry.position;
+  pool.scores[slot] = entry.score;
+}
+
+// `head` counts through the queries, the keys and the values.
+inline Vector ProjectedHead(const LayerBatch& batch, int row, int head) {
+  const float* first = batch.projected + row * batch.heads.projected_width() + head * batch.heads.dim;
+  return {first, first + batch.heads.dim};
+}
+
+inline double Dot(const Vector& a, const Vector& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+inline Vector Softmax(Vector logits) {
+  const double max = std::ranges::max(logits);
+  double sum = 0;
+  for (double& logit : logits) sum += logit = std::exp(logit - max);
+  for (double& weight : logits) weight /= sum;
+  return logits;
+}
+
+// q·k/√d for the first `count` entries.
+inline Vector Logits(const Vector& query, const std::vector<Entry>& entries, int count) {
+  Vector logits(count);
+  for (int i = 0; i < count; ++i) logits[i] = Dot(query, entries[i].key) / std::sqrt(query.size());
+  return logits;
+}
+
+}  // namespace winnow::dense

@@ -1,0 +1,187 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "kernels/reference/dense.h"
+#include "kernels/reference/reference_kernels.h"
+
+namespace winnow {
+namespace {
+
+using dense::Vector;
+
+Vector MatrixRow(const Matrix& matrix, size_t output) {
+  Vector row(matrix.inputs);
+  WithElement(matrix.dtype, [&]<typename T>(T) {
+    const T* weights = static_cast<const T*>(matrix.data) + output * matrix.inputs;
+    std::transform(weights, weights + matrix.inputs, row.begin(), ToFloat<T>);
+  });
+  return row;
+}
+
+Vector Normed(Vector x, const float* weight, float epsilon) {
+  const double root = std::sqrt(dense::Dot(x, x) / x.size() + epsilon);
+  for (size_t i = 0; i < x.size(); ++i) x[i] *= weight[i] / root;
+  return x;
+}
+
+Vector Rotated(const Vector& x, const float* rotation) {
+  const size_t half = x.size() / 2;
+  Vector out(x.size());
+  for (size_t i = 0; i < half; ++i) {
+    out[i] = x[i] * rotation[i] - x[half + i] * rotation[half + i];
+    out[half + i] = x[half + i] * rotation[i] + x[i] * rotation[half + i];
+  }
+  return out;
+}
+
+std::vector<uint32_t> LikeliestFirst(const Vector& logits) {
+  std::vector<uint32_t> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](uint32_t token) { return logits[token]; });
+  return order;
+}
+
+uint32_t Draw(Vector logits, const SamplingRule& rule, double uniform) {
+  std::vector<uint32_t> order = LikeliestFirst(logits);
+  if (rule.temperature == 0) return order[0];
+  for (double& logit : logits) logit /= rule.temperature;
+  const Vector weights = dense::Softmax(logits);
+  const auto total = [&] {
+    double sum = 0;
+    for (const uint32_t token : order) sum += weights[token];
+    return sum;
+  };
+  while (weights[order.back()] < rule.min_p * weights[order[0]]) order.pop_back();
+  if (rule.top_k > 0) order.resize(std::min<size_t>(order.size(), rule.top_k));
+  size_t kept = 0;
+  for (double left = rule.top_p * total(); left > 0 && kept < order.size(); ++kept) {
+    left -= weights[order[kept]];
+  }
+  order.resize(kept);
+
+  std::ranges::sort(order);
+  double left = uniform * total();
+  for (const uint32_t token : order) {
+    left -= weights[token];
+    if (left < 0) return token;
+  }
+  return order.back();
+}
+
+}  // namespace
+
+Matrix ReferenceKernels::PackMatrix(const Matrix& host) {
+  const auto copy = [&](const void* from, size_t bytes) {
+    return std::memcpy(Allocate(bytes), from, bytes);
+  };
+  Matrix matrix = host;
+  matrix.data = copy(host.data, SizeOf(host.dtype) * host.outputs * host.inputs);
+  if (host.bias) matrix.bias = static_cast<float*>(copy(host.bias, sizeof(float) * host.outputs));
+  return matrix;
+}
+
+void ReferenceKernels::Embed(const Matrix& table, std::span<const uint32_t> tokens, float* out) {
+  for (const uint32_t token : tokens) out = std::ranges::copy(MatrixRow(table, token), out).out;
+}
+
+void ReferenceKernels::Multiply(const Matrix& matrix, const float* in, int rows, Epilogue epilogue,
+                                float* out) {
+  for (int row = 0; row < rows; ++row, in += matrix.inputs) {
+    const Vector input(in, in + matrix.inputs);
+    const auto product = [&](int output) {
+      return dense::Dot(MatrixRow(matrix, output), input) + (matrix.bias ? matrix.bias[output] : 0);
+    };
+    for (int output = 0; output < matrix.width(); ++output, ++out) {
+      double y = product(output);
+      if (matrix.gated) y = y / (1 + std::exp(-y)) * product(matrix.width() + output);
+      if (epilogue == Epilogue::kGelu) y *= (1 + std::erf(y / std::numbers::sqrt2)) / 2;
+      *out = epilogue == Epilogue::kAdd ? *out + y : y;
+    }
+  }
+}
+
+void ReferenceKernels::RmsNorm(const float* in, int rows, int width, const float* weight,
+                               float epsilon, float* out) {
+  for (int row = 0; row < rows; ++row, in += width) {
+    out = std::ranges::copy(Normed({in, in + width}, weight, epsilon), out).out;
+  }
+}
+
+void ReferenceKernels::RotateAndStore(const LayerBatch& batch, const StoreArgs& args) {
+  const Heads& heads = batch.heads;
+  for (const Segment& segment : batch.segments) {
+    for (int i = 0; i < segment.rows; ++i) {
+      const int row = segment.first_row + i;
+      float* projected = batch.projected + row * heads.projected_width();
+      for (int head = 0; head < heads.queries + heads.kv; ++head) {
+        Vector x = dense::ProjectedHead(batch, row, head);
+        if (const float* norm = head < heads.queries ? args.query_norm : args.key_norm) {
+          x = Normed(x, norm, args.norm_epsilon);
+        }
+        std::ranges::copy(Rotated(x, args.rotations + row * heads.dim), projected + head * heads.dim);
+      }
+      for (int kv = 0; kv < heads.kv; ++kv) {
+        const int cell = batch.layer * heads.kv + kv;
+        dense::WriteEntry(
+            batch.pool, segment.cells.Slot(cell, segment.cells.Length(cell) - segment.rows + i),
+            {.key = dense::ProjectedHead(batch, row, heads.queries + kv),
+             .value = dense::ProjectedHead(batch, row, heads.queries + heads.kv + kv),
+             .position = segment.position + i,
+             .score = segment.predicted ? args.predictions[row * heads.kv + kv] : 0});
+      }
+      if (segment.recent.count == 0) continue;
+      WithElement(batch.pool.dtype, [&]<typename T>(T) {
+        std::transform(projected, projected + heads.query_width(),
+                       segment.recent.At<T>(segment.position + i, batch.layer, heads), FromFloat<T>);
+      });
+    }
+  }
+}
+
+void ReferenceKernels::Attend(const LayerBatch& batch, float* out) {
+  const Heads& heads = batch.heads;
+  for (const Segment& segment : batch.segments) {
+    for (int head = 0; head < heads.queries; ++head) {
+      const auto entries =
+          dense::ReadCell(batch.pool, segment.cells, batch.layer * heads.kv + head / heads.group());
+      for (int i = 0; i < segment.rows; ++i) {
+        const int row = segment.first_row + i;
+        const int visible = entries.size() - segment.rows + i + 1;
+        const Vector weights =
+            dense::Softmax(dense::Logits(dense::ProjectedHead(batch, row, head), entries, visible));
+        for (int dim = 0; dim < heads.dim; ++dim) {
+          double sum = 0;
+          for (int j = 0; j < visible; ++j) sum += weights[j] * entries[j].value[dim];
+          out[row * heads.query_width() + head * heads.dim + dim] = sum;
+        }
+      }
+    }
+  }
+}
+
+void ReferenceKernels::ReadLogits(std::span<LogitsRow> rows, int width, int drawable) {
+  for (LogitsRow& row : rows) {
+    Vector logits(row.logits, row.logits + width);
+    row.finite = std::ranges::all_of(logits, [](double logit) { return std::isfinite(logit); });
+    if (!row.finite) continue;
+    const Vector probabilities = dense::Softmax(logits);
+    const std::vector<uint32_t> order = LikeliestFirst(logits);
+    if (const SamplingRule* rule = row.rule) {
+      for (const auto [token, count] : row.seen) {
+        logits[token] *= logits[token] > 0 ? 1 / rule->repetition_penalty : rule->repetition_penalty;
+        logits[token] -= (count > 0 ? rule->presence_penalty : 0) + rule->frequency_penalty * count;
+      }
+      logits.resize(drawable);
+      row.token = Draw(logits, *rule, row.uniform);
+    }
+    if (!row.wants_logprob) continue;
+    row.logprob = std::log(probabilities[row.token]);
+    for (size_t i = 0; i < row.top.size(); ++i) {
+      row.top[i] = {order[i], static_cast<float>(std::log(probabilities[order[i]]))};
+    }
+  }
+}
+
+}  // namespace winnow

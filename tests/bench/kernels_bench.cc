@@ -1,0 +1,110 @@
+// Microbenchmarks of the CPU kernels, at SmolLM2-360M's shapes. Each cycles through more memory
+// than the caches hold, as a model does.
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "benchmark/benchmark.h"
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/machine_limits.h"
+#include "kernels/element.h"
+
+namespace winnow {
+namespace {
+
+constexpr size_t kColdBytes = size_t{256} << 20;
+
+int Threads() { return static_cast<int>(std::thread::hardware_concurrency()); }
+
+void Report(benchmark::State& state, double bytes, double flops) {
+  state.counters["bytes"] = {bytes, benchmark::Counter::kIsIterationInvariantRate};
+  state.counters["flops"] = {flops, benchmark::Counter::kIsIterationInvariantRate};
+}
+
+template <typename T>
+void Randomize(T* values, size_t count) {
+  std::minstd_rand random(count);
+  std::uniform_real_distribution<float> uniform(-1, 1);
+  const size_t period = std::min<size_t>(count, 100003);
+  std::generate_n(values, period, [&] { return FromFloat<T>(uniform(random)); });
+  for (size_t i = period; i < count; ++i) values[i] = values[i - period];
+}
+
+void Limits(benchmark::State& state) {
+  MachineLimits limits;
+  while (state.KeepRunning()) limits = MeasureMachineLimits(Threads(), true);
+  state.counters["bytes"] = limits.bytes_per_second;
+  state.counters["flops"] = limits.flops_per_second;
+}
+BENCHMARK(Limits)->Iterations(1)->Unit(benchmark::kMillisecond);
+
+void Multiply(benchmark::State& state) {
+  const int outputs = state.range(0);
+  const int inputs = state.range(1);
+  const int rows = state.range(2);
+  CpuKernels kernels(Threads());
+  std::vector<Bfloat16> weights(static_cast<size_t>(outputs) * inputs);
+  Randomize(weights.data(), weights.size());
+  std::vector<Matrix> matrices(kColdBytes / (2 * weights.size()));
+  for (Matrix& matrix : matrices) {
+    matrix = kernels.PackMatrix({.outputs = outputs, .inputs = inputs, .data = weights.data()});
+  }
+  auto* in = kernels.Allocate<float>(rows * inputs);
+  auto* out = kernels.Allocate<float>(rows * outputs);
+  Randomize(in, rows * inputs);
+  for (size_t i = 0; state.KeepRunning(); ++i) {
+    kernels.Multiply(matrices[i % matrices.size()], in, rows, Epilogue::kStore, out);
+  }
+  Report(state, 2.0 * weights.size(), 2.0 * weights.size() * rows);
+}
+BENCHMARK(Multiply)
+    ->ArgNames({"outputs", "inputs", "rows"})
+    ->ArgsProduct({{5120}, {960}, {1, 4, 8, 16, 64, 512}})
+    ->ArgsProduct({{960}, {2560}, {1, 16, 512}})
+    ->ArgsProduct({{2048}, {8192}, {1, 16, 512}})
+    ->UseRealTime()
+    ->Unit(benchmark::kMicrosecond);
+
+void Attend(benchmark::State& state) {
+  const Heads heads{.queries = 15, .kv = 5, .dim = static_cast<int>(state.range(0))};
+  const int requests = state.range(1);
+  const int entries = state.range(2);
+  const int rows = state.range(3);
+  CpuKernels kernels(Threads());
+  PagePool pool{.head_dim = heads.dim};
+  const size_t layer_pages = size_t{1} * requests * heads.kv * CeilDiv(entries, kPageEntries);
+  const int layers = CeilDiv(kColdBytes, layer_pages * pool.page_bytes());
+  std::vector<PageId> pages(layers * layer_pages);
+  std::iota(pages.begin(), pages.end(), 0);
+  std::shuffle(pages.begin(), pages.end(), std::minstd_rand(pages.size()));
+  pool.data = kernels.Allocate<std::byte>(pages.size() * pool.page_bytes());
+  Randomize(pool.Keys<Bfloat16>(0), pages.size() * pool.page_bytes() / 2);
+
+  const std::vector<int32_t> lengths(layers * heads.kv, entries);
+  std::vector<Segment> segments(requests);
+  for (int i = 0; i < requests; ++i) {
+    segments[i] = {.cells = {layers * heads.kv, &pages[pages.size() / requests * i], lengths.data()},
+                   .first_row = i * rows,
+                   .rows = rows};
+  }
+  auto* projected = kernels.Allocate<float>(requests * rows * heads.projected_width());
+  auto* out = kernels.Allocate<float>(requests * rows * heads.query_width());
+  Randomize(projected, requests * rows * heads.projected_width());
+  for (int i = 0; state.KeepRunning(); ++i) {
+    kernels.Attend({pool, heads, i % layers, segments, projected}, out);
+  }
+  Report(state, layer_pages * pool.page_bytes(),
+         4.0 * requests * rows * heads.query_width() * (entries - (rows - 1) / 2.0));
+}
+BENCHMARK(Attend)
+    ->ArgNames({"dim", "requests", "entries", "rows"})
+    ->ArgsProduct({{64, 128}, {1, 16}, {256, 8000}, {1}})
+    ->ArgsProduct({{64, 128}, {1}, {2048}, {512}})
+    ->UseRealTime()
+    ->Unit(benchmark::kMicrosecond);
+
+}  // namespace
+}  // namespace winnow
