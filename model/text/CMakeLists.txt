@@ -1,0 +1,28 @@
+winnow_library(
+  text
+  SOURCES added_tokens.cc
+          answer_text.cc
+          bpe.cc
+          chat_layout.cc
+          chat_template.cc
+          jinja/builtins.cc
+          jinja/expression_parser.cc
+          jinja/filters.cc
+          jinja/lexer.cc
+          jinja/methods.cc
+          jinja/operators.cc
+          jinja/syntax.cc
+          jinja/template.cc
+          jinja/to_json.cc
+          jinja/traced_text.cc
+          jinja/value.cc
+          prompt_builder.cc
+          splitter.cc
+          stop_filter.cc
+          tokenizer.cc
+          tokenizer_steps.cc
+          unicode.cc
+  PUBLIC winnow_messages absl::btree absl::flat_hash_map absl::flat_hash_set absl::function_ref
+         absl::status absl::statusor absl::strings nlohmann_json::nlohmann_json
+  PRIVATE absl::cleanup absl::memory absl::str_format absl::time spdlog::spdlog PkgConfig::pcre2
+          PkgConfig::utf8proc)

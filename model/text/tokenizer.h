@@ -13,6 +13,8 @@
 
 namespace winnow {
 
+struct TokenizerSteps;
+
 // A token, and where in the encoded text its bytes end.
 struct PlacedToken {
   TokenId id = 0;
@@ -47,11 +49,9 @@ class Tokenizer {
   int size() const;
 
  private:
-  struct Steps;
+  explicit Tokenizer(std::unique_ptr<const TokenizerSteps> steps);
 
-  explicit Tokenizer(std::unique_ptr<const Steps> steps);
-
-  std::unique_ptr<const Steps> steps_;
+  std::unique_ptr<const TokenizerSteps> steps_;
 };
 
 }  // namespace winnow

@@ -1,0 +1,88 @@
+#include "model/text/answer_text.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "model/text/think_tags.h"
+#include "model/text/unicode.h"
+
+namespace winnow {
+namespace {
+
+// An answer that opens with more blank bytes than this is not about to think.
+constexpr size_t kMaxBlanksBeforeThinking = 8;
+
+}  // namespace
+
+AnswerText::AnswerText(const Tokenizer& tokenizer, const Prompt& prompt,
+                       std::vector<std::string> stop)
+    : tokenizer_(&tokenizer),
+      is_chat_(prompt.is_chat),
+      starts_in_reasoning_(prompt.starts_in_reasoning),
+      phase_(prompt.is_chat ? Phase::kStart : Phase::kAnswering),
+      stop_(std::move(stop)) {}
+
+AnswerText::Share AnswerText::Append(TokenId token) {
+  if (phase_ != Phase::kAnswering) token_starts_.push_back(decoded_);
+  const std::string_view bytes = tokenizer_->Bytes(token);
+  if (!tokenizer_->IsSpecial(token) || (is_chat_ && IsThinkTag(bytes))) bytes_ += bytes;
+  return Advance(/*last=*/false);
+}
+
+AnswerText::Share AnswerText::Finish() { return Advance(/*last=*/true); }
+
+int AnswerText::reasoning_tokens() const {
+  if (phase_ == Phase::kAnswering) {
+    return static_cast<int>(std::ranges::lower_bound(token_starts_, thinking_end_) -
+                            token_starts_.begin());
+  }
+  const bool thinking = phase_ == Phase::kThinking || starts_in_reasoning_;
+  return thinking ? static_cast<int>(token_starts_.size()) : 0;
+}
+
+AnswerText::Share AnswerText::Advance(bool last) {
+  const std::string decoded = TakeCharacters(bytes_, last);
+  decoded_ += decoded.size();
+  const std::string released = stop_.Pass(decoded, last);
+  released_ += released.size();
+  pending_ += released;
+
+  Share share{.stopped = stop_.stopped()};
+  last = last || share.stopped;
+  if (phase_ == Phase::kStart) ReadStart(last);
+  if (phase_ == Phase::kThinking) ReadThinking(last, share.reasoning);
+  if (phase_ == Phase::kAnswering) share.text = std::exchange(pending_, {});
+  return share;
+}
+
+void AnswerText::ReadStart(bool last) {
+  const std::string_view words = absl::StripLeadingAsciiWhitespace(pending_);
+  const size_t blanks = pending_.size() - words.size();
+  if (blanks <= kMaxBlanksBeforeThinking) {
+    if (words.starts_with(kThinkOpen)) {
+      pending_.erase(0, blanks + kThinkOpen.size());
+      phase_ = Phase::kThinking;
+      return;
+    }
+    if (!last && kThinkOpen.starts_with(words)) return;
+  }
+  phase_ = starts_in_reasoning_ ? Phase::kThinking : Phase::kAnswering;
+}
+
+void AnswerText::ReadThinking(bool last, std::string& reasoning) {
+  if (const size_t tag = pending_.find(kThinkClose); tag != std::string::npos) {
+    reasoning = pending_.substr(0, tag);
+    pending_.erase(0, tag + kThinkClose.size());
+    thinking_end_ = released_ - pending_.size();
+    phase_ = Phase::kAnswering;
+    return;
+  }
+  const size_t bracket = pending_.rfind(kThinkClose.front());
+  const bool may_close = !last && bracket != std::string::npos &&
+                         kThinkClose.starts_with(std::string_view(pending_).substr(bracket));
+  reasoning = pending_.substr(0, may_close ? bracket : pending_.size());
+  pending_.erase(0, reasoning.size());
+}
+
+}  // namespace winnow

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "model/text/jinja/syntax.h"
+#include "model/text/jinja/traced_text.h"
+#include "model/text/jinja/value.h"
+
+namespace winnow::jinja {
+
+// The part of Jinja that chat templates use, set up as transformers does: trim_blocks,
+// lstrip_blocks, loop controls, raise_exception and strftime_now. Unknown syntax is refused when it
+// is parsed; an unknown filter, test, method or function when it is reached.
+class Template {
+ public:
+  static absl::StatusOr<Template> Parse(std::string_view source);
+
+  // Bounded in steps, nesting and size. Strings must be valid UTF-8. Any thread may call it.
+  absl::StatusOr<TracedText> Render(Variables variables) const;
+
+ private:
+  explicit Template(Block block) : block_(std::move(block)) {}
+
+  Block block_;
+};
+
+}  // namespace winnow::jinja

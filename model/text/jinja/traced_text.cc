@@ -1,0 +1,49 @@
+#include "model/text/jinja/traced_text.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace winnow::jinja {
+
+TracedText::TracedText(std::string text, std::optional<Source> source) : text_(std::move(text)) {
+  if (source) spans_.push_back({.end = text_.size(), .source = *source});
+}
+
+bool TracedText::IsTraced(size_t begin, size_t end) const {
+  const auto span = std::ranges::upper_bound(spans_, begin, {}, &Span::end);
+  return span != spans_.end() && span->begin < end;
+}
+
+TracedText TracedText::Slice(size_t begin, size_t end) const {
+  TracedText slice(text_.substr(begin, end - begin));
+  for (auto span = std::ranges::lower_bound(spans_, begin, {}, &Span::end);
+       span != spans_.end() && span->begin <= end; ++span) {
+    const size_t from = std::max(span->begin, begin);
+    const size_t to = std::min(span->end, end);
+    const bool only_touches = from == to && begin < end && span->begin < span->end;
+    if (only_touches) continue;
+    slice.spans_.push_back(
+        {from - begin, to - begin, span->source, span->offset + (from - span->begin)});
+  }
+  return slice;
+}
+
+void TracedText::Append(const TracedText& other) {
+  for (const Span& span : other.spans_) {
+    spans_.push_back({size() + span.begin, size() + span.end, span.source, span.offset});
+  }
+  text_ += other.text_;
+}
+
+void TracedText::AppendRespelled(const TracedText& other, size_t position,
+                                 std::string_view spelling) {
+  const auto span = std::ranges::upper_bound(other.spans_, position, {}, &Span::end);
+  if (span != other.spans_.end() && span->begin <= position) {
+    // The last byte stands for the original, which keeps a span's bytes one to one with its input.
+    const size_t end = size() + spelling.size();
+    spans_.push_back({end - 1, end, span->source, span->offset + (position - span->begin)});
+  }
+  text_ += spelling;
+}
+
+}  // namespace winnow::jinja

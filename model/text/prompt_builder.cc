@@ -1,0 +1,217 @@
+#include "model/text/prompt_builder.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/memory/memory.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "model/status.h"
+#include "model/text/chat_layout.h"
+#include "model/text/chat_template.h"
+#include "model/text/think_tags.h"
+
+namespace winnow {
+namespace {
+
+using jinja::TracedText;
+
+template <typename T>
+absl::StatusOr<T> InField(std::string_view field, absl::StatusOr<T> result) {
+  if (result.ok()) return result;
+  return absl::InvalidArgumentError(absl::StrCat(field, ": ", result.status().message()));
+}
+
+absl::Status CheckFields(const v1::GenerateRequest& request) {
+  const int given = int{request.has_prompt()} + int{!request.token_ids().empty()} +
+                    int{!request.messages().empty()};
+  if (given != 1) {
+    return absl::InvalidArgumentError("give exactly one of prompt, token_ids and messages");
+  }
+  if (request.has_context() && request.has_context_tokens()) {
+    return absl::InvalidArgumentError("give context or context_tokens, not both");
+  }
+  if (request.has_prompt() && request.prompt().empty()) {
+    return absl::InvalidArgumentError("prompt is empty");
+  }
+  if (request.has_context() && request.context().empty()) {
+    return absl::InvalidArgumentError("context is empty");
+  }
+  return absl::OkStatus();
+}
+
+// `context_tokens`, or 0 if it is not given.
+absl::StatusOr<int> CountedContext(const v1::GenerateRequest& request, size_t prompt_tokens) {
+  const int count = request.context_tokens();
+  if (request.has_context_tokens() && (count < 1 || std::cmp_greater_equal(count, prompt_tokens))) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("context_tokens must be at least 1 and fewer than the prompt's ",
+                     prompt_tokens, " tokens, not ", count));
+  }
+  return count;
+}
+
+// The bytes of a rendered text from the first that came from `source` to the last.
+struct Extent {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+Extent ExtentOf(const TracedText& rendered, jinja::Source source) {
+  Extent extent;
+  for (const TracedText::Span& span : rendered.spans()) {
+    if (span.source != source) continue;
+    if (extent.end == 0) extent.begin = span.begin;
+    extent.end = span.end;
+  }
+  return extent;
+}
+
+bool EndsInOpenThinking(const TracedText& rendered) {
+  const std::string_view text = absl::StripTrailingAsciiWhitespace(rendered.str());
+  return text.ends_with(kThinkOpen) &&
+         !rendered.IsTraced(text.size() - kThinkOpen.size(), text.size());
+}
+
+absl::StatusOr<ChatFrame> RenderFrame(const ChatTemplate& chat_template,
+                                      const Tokenizer& tokenizer) {
+  v1::GenerateRequest request;
+  v1::Message& message = *request.add_messages();
+  message.set_role("user");
+  message.set_content("text");
+  auto& arguments = *request.mutable_chat_template_kwargs()->mutable_fields();
+  arguments["add_generation_prompt"].set_bool_value(true);
+  arguments["enable_thinking"].set_bool_value(false);
+  ASSIGN_OR_RETURN(const TracedText rendered, chat_template.Render(request));
+  const Extent text = ExtentOf(rendered, 0);
+  if (text.end == 0) return absl::InvalidArgumentError("the chat template drops a user's text");
+  ChatFrame frame;
+  ASSIGN_OR_RETURN(frame.prefix,
+                   tokenizer.EncodeWithSpecials(rendered.str().substr(0, text.begin)));
+  ASSIGN_OR_RETURN(frame.suffix, tokenizer.EncodeWithSpecials(rendered.str().substr(text.end)));
+  return frame;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<PromptBuilder>> PromptBuilder::Load(
+    const std::filesystem::path& folder, std::string_view default_template_kwargs_json) {
+  ASSIGN_OR_RETURN(ChatTemplate chat, ChatTemplate::Load(folder, default_template_kwargs_json));
+  ASSIGN_OR_RETURN(auto tokenizer, Tokenizer::Load(folder / "tokenizer.json"));
+  auto builder = absl::WrapUnique(
+      new PromptBuilder(std::move(tokenizer), std::make_unique<ChatTemplate>(std::move(chat))));
+  RETURN_IF_ERROR(builder->MakeFrame());
+  return builder;
+}
+
+PromptBuilder::PromptBuilder(std::unique_ptr<Tokenizer> tokenizer,
+                             std::unique_ptr<ChatTemplate> chat_template)
+    : tokenizer_(std::move(tokenizer)), chat_template_(std::move(chat_template)) {}
+
+PromptBuilder::~PromptBuilder() = default;
+
+absl::Status PromptBuilder::MakeFrame() {
+  absl::StatusOr<ChatFrame> frame = RenderFrame(*chat_template_, *tokenizer_);
+  if (!frame.ok()) {
+    spdlog::warn("A chat will be refused with: {}", frame.status().message());
+    frame_.prefix.assign(tokenizer_->bos().begin(), tokenizer_->bos().end());
+    ASSIGN_OR_RETURN(frame_.suffix, tokenizer_->EncodeText("\n"));
+    return absl::OkStatus();
+  }
+  frame_ = *std::move(frame);
+  frame_tokens_.insert(frame_.prefix.begin(), frame_.prefix.end());
+  frame_tokens_.insert(frame_.suffix.begin(), frame_.suffix.end());
+  return absl::OkStatus();
+}
+
+// Some tokenizers do not call the tokens that open a turn special, so the frame's count too.
+bool PromptBuilder::ShapesTurns(TokenId added_token) const {
+  if (tokenizer_->IsSpecial(added_token)) return true;
+  const std::string_view text = tokenizer_->Bytes(added_token);
+  return frame_tokens_.contains(added_token) && !IsThinkTag(text) &&
+         !absl::StripAsciiWhitespace(text).empty();
+}
+
+absl::StatusOr<Prompt> PromptBuilder::Build(const v1::GenerateRequest& request) const {
+  RETURN_IF_ERROR(CheckFields(request));
+  return request.messages().empty() ? BuildRaw(request) : BuildChat(request);
+}
+
+absl::StatusOr<Prompt> PromptBuilder::BuildRaw(const v1::GenerateRequest& request) const {
+  const std::span<const TokenId> bos = tokenizer_->bos();
+  std::vector<TokenId> own(request.token_ids().begin(), request.token_ids().end());
+  if (request.has_prompt()) {
+    ASSIGN_OR_RETURN(own, InField("prompt", tokenizer_->EncodeWithSpecials(request.prompt())));
+  }
+
+  Prompt prompt;
+  if (request.has_prompt() || request.has_context()) prompt.tokens.assign(bos.begin(), bos.end());
+  if (request.has_context()) {
+    const auto stays_text = [this](TokenId id, size_t, size_t) { return ShapesTurns(id); };
+    ASSIGN_OR_RETURN(const std::vector<PlacedToken> context,
+                     InField("context", tokenizer_->Encode(request.context(), stays_text)));
+    if (context.empty()) return absl::InvalidArgumentError("context has no tokens");
+    for (const PlacedToken& token : context) prompt.tokens.push_back(token.id);
+    prompt.context_end = static_cast<int>(prompt.tokens.size());
+    // The one BOS is the one before the context.
+    if (std::ranges::mismatch(bos, own).in1 == bos.end()) {
+      own.erase(own.begin(), own.begin() + std::ssize(bos));
+    }
+  }
+  if (own.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(request.has_prompt() ? "prompt" : "token_ids", " has no tokens of its own"));
+  }
+  prompt.tokens.insert(prompt.tokens.end(), own.begin(), own.end());
+  if (!request.has_context()) {
+    ASSIGN_OR_RETURN(prompt.context_end, CountedContext(request, prompt.tokens.size()));
+  }
+
+  const int last = static_cast<int>(prompt.tokens.size()) - 1;
+  if (last > 0) prompt.marks = {prompt.context_end > 0 ? prompt.context_end : last};
+  return prompt;
+}
+
+absl::StatusOr<Prompt> PromptBuilder::BuildChat(const v1::GenerateRequest& request) const {
+  ASSIGN_OR_RETURN(const TracedText rendered, chat_template_->Render(request));
+  std::vector<PlacedToken> tokens;
+  const auto encode = [&](size_t from, size_t to) {
+    const auto stays_text = [&](TokenId id, size_t begin, size_t end) {
+      return ShapesTurns(id) && rendered.IsTraced(from + begin, from + end);
+    };
+    const std::string_view text = std::string_view(rendered.str()).substr(from, to - from);
+    ASSIGN_OR_RETURN(const auto piece, InField("messages", tokenizer_->Encode(text, stays_text)));
+    for (const PlacedToken& token : piece) tokens.push_back({token.id, from + token.end});
+    return absl::OkStatus();
+  };
+
+  Prompt prompt{.is_chat = true, .starts_in_reasoning = EndsInOpenThinking(rendered)};
+  const Extent context = ExtentOf(rendered, kContextSource);
+  RETURN_IF_ERROR(encode(0, context.begin));
+  const size_t context_begin = tokens.size();
+  RETURN_IF_ERROR(encode(context.begin, context.end));
+  const size_t context_end = tokens.size();
+  RETURN_IF_ERROR(encode(context.end, rendered.size()));
+  if (request.has_context() && context_end == context_begin) {
+    return absl::InvalidArgumentError("context has no tokens once the chat template has run");
+  }
+  if (tokens.size() == context_end) {
+    return absl::InvalidArgumentError("messages has no tokens once the chat template has run");
+  }
+
+  prompt.tokens.reserve(tokens.size());
+  for (const PlacedToken& token : tokens) prompt.tokens.push_back(token.id);
+  ASSIGN_OR_RETURN(const int counted, CountedContext(request, tokens.size()));
+  prompt.context_end = request.has_context() ? static_cast<int>(context_end) : counted;
+  const ChatLayout layout(request, rendered, tokens, prompt.context_end);
+  prompt.marks = layout.Marks();
+  prompt.task_end = layout.TaskEnd();
+  return prompt;
+}
+
+}  // namespace winnow
