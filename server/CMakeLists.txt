@@ -1,0 +1,11 @@
+winnow_library(eviction_text SOURCES eviction_text.cc PUBLIC winnow_messages absl::statusor
+               PRIVATE absl::strings)
+
+# What a front end needs, whatever its protocol.
+winnow_library(front_end SOURCES address.cc gate.cc outbox.cc work_queue.cc
+               PUBLIC winnow_messages absl::any_invocable absl::statusor absl::synchronization
+               PRIVATE absl::strings)
+
+# It sees the engine as an interface alone, so it links neither the scheduler nor LibTorch.
+winnow_library(server SOURCES grpc_server.cc grpc_service.cc PUBLIC winnow_front_end
+               PRIVATE winnow_stubs gRPC::grpc++_reflection utf8_range::utf8_validity)

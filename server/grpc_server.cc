@@ -1,0 +1,109 @@
+#include "server/grpc_server.h"
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/health_check_service_interface.h"
+#include "grpcpp/impl/service_type.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server.h"
+#include "grpcpp/server_builder.h"
+#include "grpcpp/support/server_interceptor.h"
+#include "server/grpc_service.h"
+#include "server/request_limits.h"
+
+namespace winnow {
+namespace {
+
+// Once our own calls are over: how long clients get to hang up, and health watchers to linger.
+constexpr absl::Duration kGoodbye = absl::Seconds(1);
+
+// gRPC's health service starts out SERVING, and can be told otherwise only once the server runs.
+// This holds back any call that arrives in between.
+class HoldCalls final : public grpc::experimental::ServerInterceptorFactoryInterface {
+ public:
+  explicit HoldCalls(const absl::Notification& until) : until_(until) {}
+
+  grpc::experimental::Interceptor* CreateServerInterceptor(
+      grpc::experimental::ServerRpcInfo* /*call*/) override {
+    until_.WaitForNotification();
+    return nullptr;
+  }
+
+ private:
+  const absl::Notification& until_;
+};
+
+absl::Status CannotListen(const Address& address, const absl::Status& cause) {
+  std::string_view remedy = "give --host an address of this machine, or 0.0.0.0 for all";
+  if (absl::IsAlreadyExists(cause)) remedy = "stop what holds it, or choose another --grpc-port";
+  if (absl::IsPermissionDenied(cause)) remedy = "choose a --grpc-port above 1023";
+  return {cause.code(), absl::StrCat("cannot listen on ", address.ToString(), ": ", cause.message(),
+                                     "; ", remedy)};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& address) {
+  if (const absl::Status bindable = address.CheckBindable(); !bindable.ok()) {
+    return CannotListen(address, bindable);
+  }
+  std::unique_ptr<GrpcServer> self(new GrpcServer);
+  self->address_ = address;
+
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(),
+                           &self->address_.port);
+  // Else a second server would silently share the port.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  builder.RegisterService(self->service_.get());
+  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
+  interceptors.push_back(std::make_unique<HoldCalls>(self->health_is_set_));
+  builder.experimental().SetInterceptorCreators(std::move(interceptors));
+
+  self->server_ = builder.BuildAndStart();
+  if (self->server_ == nullptr) {
+    return CannotListen(address, absl::AlreadyExistsError("the port is in use"));
+  }
+  self->SetServing(false);
+  self->health_is_set_.Notify();
+  return self;
+}
+
+GrpcServer::GrpcServer() : service_(MakeInferenceService(gate_)) {}
+
+GrpcServer::~GrpcServer() { Drain(absl::ZeroDuration()); }
+
+void GrpcServer::Serve(std::shared_ptr<Engine> engine) {
+  engine_ = std::move(engine);
+  gate_.Open(*engine_);
+  SetServing(true);
+}
+
+void GrpcServer::Drain(absl::Duration timeout) {
+  if (server_ == nullptr) return;
+  const absl::Time deadline = absl::Now() + timeout;
+  gate_.Close();
+  SetServing(false);
+  if (engine_ != nullptr) engine_->Drain(timeout);
+  gate_.AwaitEmpty(deadline);
+  server_->Shutdown(absl::ToChronoTime(absl::Now() + kGoodbye));
+  server_.reset();
+}
+
+void GrpcServer::SetServing(bool serving) {
+  const google::protobuf::FileDescriptor* api = v1::GenerateRequest::descriptor()->file();
+  grpc::HealthCheckServiceInterface* health = server_->GetHealthCheckService();
+  health->SetServingStatus(std::string(api->service(0)->full_name()), serving);
+  health->SetServingStatus("", serving);
+}
+
+}  // namespace winnow

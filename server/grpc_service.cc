@@ -1,0 +1,227 @@
+#include "server/grpc_service.h"
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/synchronization/mutex.h"
+#include "model/status.h"
+#include "server/outbox.h"
+#include "server/work_queue.h"
+#include "utf8_validity.h"
+#include "winnow/v1/inference.grpc.pb.h"
+
+namespace winnow {
+namespace {
+
+// A request up to this size is tokenized in a few milliseconds, on the gRPC thread that brought it.
+// Larger ones have threads of their own, and so delay only each other.
+constexpr size_t kSmallRequestBytes = 16 << 10;
+constexpr int kLargeRequestThreads = 4;
+
+// A status travels as metadata, percent-encoded, and clients drop more than 8 KiB of that.
+constexpr size_t kMaxStatusBytes = 2000;
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  const std::string_view head = status.message().substr(0, kMaxStatusBytes);
+  return {static_cast<grpc::StatusCode>(status.code()),
+          std::string(head.substr(0, utf8_range::SpanStructurallyValid(head)))};
+}
+
+template <typename Message>
+grpc::Status Serialize(const absl::StatusOr<Message>& message, grpc::ByteBuffer& bytes) {
+  if (!message.ok()) return ToGrpc(message.status());
+  bytes.Clear();
+  bool owned = false;
+  return grpc::SerializationTraits<Message>::Serialize(*message, &bytes, &owned);
+}
+
+// A call that got past the gate.
+struct Arrival {
+  Gate::Pass engine;
+  v1::GenerateRequest request;
+};
+
+// Ties a call to its request in the engine. gRPC hears of the end only through OnEnd, cancelled or
+// not, so the engine never calls into a finished call.
+template <typename Reactor>
+class Generation : public Reactor, public Listener {
+ public:
+  // Keeps the call alive until gRPC is done with it.
+  void Own(std::shared_ptr<Generation> self) { self_ = std::move(self); }
+
+  // The caller holds a reference of its own: the call may end before this returns.
+  void Submit(const absl::StatusOr<Arrival>& arrival) {
+    if (!arrival.ok()) return OnEnd(arrival.status());
+    engine_ = arrival->engine;
+    const absl::StatusOr<Engine::RequestId> id = arrival->engine->Submit(arrival->request, self_);
+    if (!id.ok()) return OnEnd(id.status());
+
+    absl::ReleasableMutexLock lock(mutex_);
+    id_ = *id;
+    const bool left_meanwhile = cancelled_;
+    lock.Release();
+    if (left_meanwhile) arrival->engine->Cancel(*id);
+  }
+
+  // The client left, or its deadline passed.
+  void OnCancel() final {
+    absl::ReleasableMutexLock lock(mutex_);
+    cancelled_ = true;
+    const std::optional<Engine::RequestId> id = id_;
+    lock.Release();
+    if (id) engine_->Cancel(*id);
+  }
+
+  void OnDone() final {
+    const std::shared_ptr<Generation> last_reference = std::move(self_);
+    engine_.reset();
+  }
+
+ private:
+  std::shared_ptr<Generation> self_;
+  Gate::Pass engine_;  // held until the last message is sent, so that draining waits for that
+
+  absl::Mutex mutex_;
+  std::optional<Engine::RequestId> id_ ABSL_GUARDED_BY(mutex_);
+  bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+class UnaryGeneration final : public Generation<grpc::ServerUnaryReactor> {
+ public:
+  explicit UnaryGeneration(grpc::ByteBuffer* response) : response_(response) {}
+
+  void OnShare(v1::GenerateResponse share) override { AppendShare(std::move(share), joined_); }
+
+  void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
+    if (last.ok()) {
+      AppendShare(*std::move(last), joined_);
+      last = std::move(joined_);
+    }
+    Finish(Serialize(last, *response_));
+  }
+
+ private:
+  grpc::ByteBuffer* response_;
+  v1::GenerateResponse joined_;
+};
+
+// Writes start on the engine's thread, between steps. That never blocks, and a thread woken for
+// them would take a core from the next step's kernels.
+class StreamGeneration final : public Generation<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
+ public:
+  void OnShare(v1::GenerateResponse share) override { Do(outbox_.Add(std::move(share))); }
+
+  void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
+    Do(outbox_.End(std::move(last)));
+  }
+
+  void OnWriteDone(bool ok) override {
+    if (!ok) OnCancel();
+    Do(outbox_.Written());
+  }
+
+ private:
+  void Do(Outbox::Action action) {
+    if (const auto* end = std::get_if<absl::Status>(&action)) return Finish(ToGrpc(*end));
+    if (auto* message = std::get_if<v1::GenerateResponse>(&action)) {
+      // This cannot fail: the longest answer is far below the 2 GiB that protobuf can write.
+      Serialize<v1::GenerateResponse>(std::move(*message), in_flight_);
+      StartWrite(&in_flight_);
+    }
+  }
+
+  Outbox outbox_;
+  grpc::ByteBuffer in_flight_;
+};
+
+// GenerateStream's and Tokenize's messages are Generate's on the wire, so those calls take and give
+// bytes: nothing is converted, and unknown fields reach the engine.
+using Rpc = v1::InferenceService;
+using RawService = Rpc::WithRawCallbackMethod_Generate<Rpc::WithRawCallbackMethod_GenerateStream<
+    Rpc::WithRawCallbackMethod_Tokenize<Rpc::WithCallbackMethod_GetServerInfo<Rpc::Service>>>>;
+
+class InferenceService final : public RawService {
+ public:
+  explicit InferenceService(Gate& gate) : gate_(gate) {}
+
+  grpc::ServerUnaryReactor* Generate(grpc::CallbackServerContext* context,
+                                     const grpc::ByteBuffer* request,
+                                     grpc::ByteBuffer* response) override {
+    return Begin(std::make_shared<UnaryGeneration>(response), context, *request);
+  }
+
+  grpc::ServerWriteReactor<grpc::ByteBuffer>* GenerateStream(
+      grpc::CallbackServerContext* context, const grpc::ByteBuffer* request) override {
+    return Begin(std::make_shared<StreamGeneration>(), context, *request);
+  }
+
+  grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
+                                     const grpc::ByteBuffer* request,
+                                     grpc::ByteBuffer* response) override {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    Receive(context, *request, [reactor, response](const absl::StatusOr<Arrival>& arrival) {
+      reactor->Finish(arrival.ok()
+                          ? Serialize(arrival->engine->Tokenize(arrival->request), *response)
+                          : ToGrpc(arrival.status()));
+    });
+    return reactor;
+  }
+
+  grpc::ServerUnaryReactor* GetServerInfo(grpc::CallbackServerContext* context,
+                                          const v1::GetServerInfoRequest* /*request*/,
+                                          v1::GetServerInfoResponse* response) override {
+    const absl::StatusOr<Gate::Pass> engine = gate_.Enter();
+    if (engine.ok()) *response = (*engine)->Info();
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(ToGrpc(engine.status()));
+    return reactor;
+  }
+
+ private:
+  template <typename Call>
+  Call* Begin(const std::shared_ptr<Call>& call, const grpc::CallbackServerContext* context,
+              const grpc::ByteBuffer& request) {
+    call->Own(call);
+    Receive(context, request,
+            [call](const absl::StatusOr<Arrival>& arrival) { call->Submit(arrival); });
+    return call.get();
+  }
+
+  // Calls `handle` once, on a thread where it may take as long as the request's size suggests.
+  void Receive(const grpc::CallbackServerContext* context, const grpc::ByteBuffer& request,
+               absl::AnyInvocable<void(const absl::StatusOr<Arrival>&)> handle) {
+    auto task = [this, context, bytes = request, handle = std::move(handle)]() mutable {
+      handle(Admit(*context, bytes));
+    };
+    if (request.Length() <= kSmallRequestBytes) return task();
+    large_requests_.Add(std::move(task));
+  }
+
+  absl::StatusOr<Arrival> Admit(const grpc::CallbackServerContext& context,
+                                grpc::ByteBuffer& bytes) {
+    if (context.IsCancelled()) return absl::CancelledError("the client left");
+    Arrival arrival;
+    ASSIGN_OR_RETURN(arrival.engine, gate_.Enter());
+    using Traits = grpc::SerializationTraits<v1::GenerateRequest>;
+    if (!Traits::Deserialize(&bytes, &arrival.request).ok()) {
+      return absl::InvalidArgumentError(
+          "the request does not parse as its winnow.v1 message, or has text that is not UTF-8");
+    }
+    return arrival;
+  }
+
+  Gate& gate_;
+  WorkQueue large_requests_{kLargeRequestThreads};
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeInferenceService(Gate& gate) {
+  return std::make_unique<InferenceService>(gate);
+}
+
+}  // namespace winnow

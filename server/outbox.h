@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "winnow/v1/inference.pb.h"
+
+namespace winnow {
+
+// Joins the next share of an answer onto those before it.
+void AppendShare(v1::GenerateResponse share, v1::GenerateResponse& joined);
+
+// Stands between the engine, which never waits, and a stream that takes one write at a time.
+// Shares that arrive during a write are joined into the next, so a slow reader costs no more memory
+// than its answer. Any thread may call any method, and must then do what it returns.
+class Outbox {
+ public:
+  // Nothing; a message to write, and then to call Written(); or the status to close with.
+  using Action = std::variant<std::monostate, v1::GenerateResponse, absl::Status>;
+
+  Action Add(v1::GenerateResponse share);
+  // What came before an error is still written.
+  Action End(absl::StatusOr<v1::GenerateResponse> last);
+  Action Written();
+
+ private:
+  void Hold(v1::GenerateResponse share) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Action Next() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  absl::Mutex mutex_;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<v1::GenerateResponse> unsent_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace winnow

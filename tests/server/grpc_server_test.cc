@@ -1,0 +1,304 @@
+// A real server and client around an engine that the test plays, which puts events in orders that
+// a real engine would reach only by chance. A fault shows as a wait that never ends.
+
+#include "server/grpc_server.h"
+
+#include <deque>
+#include <future>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "gmock/gmock.h"
+#include "grpcpp/create_channel.h"
+#include "gtest/gtest.h"
+#include "winnow/v1/inference.grpc.pb.h"
+
+namespace winnow {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+// Submit refuses a request that names a model, and stalls on one with a context until Resume().
+class ScriptedEngine final : public Engine {
+ public:
+  absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& request,
+                                   std::shared_ptr<Listener> listener) override {
+    if (!request.model().empty()) return absl::InvalidArgumentError(request.model());
+    const absl::MutexLock lock(mutex_);
+    const RequestId id = requests_.size();
+    requests_.push_back(request);
+    running_[id] = std::move(listener);
+    if (request.has_context()) mutex_.Await(absl::Condition(&resumed_));
+    return id;
+  }
+
+  void Cancel(RequestId id) override { End(id, absl::CancelledError()); }
+
+  absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::GenerateRequest& request) const override {
+    v1::TokenizeResponse response;
+    response.add_token_ids(request.prompt().size());
+    return response;
+  }
+
+  v1::GetServerInfoResponse Info() const override { return {}; }
+
+  void Drain(absl::Duration /*timeout*/) override {
+    draining.Notify();
+    AwaitIdle();
+  }
+
+  v1::GenerateRequest AwaitRequest(RequestId id) {
+    const auto arrived = [&] { return requests_.size() > id; };
+    const absl::MutexLock lock(mutex_, absl::Condition(&arrived));
+    return requests_[id];
+  }
+
+  void AwaitIdle() {
+    const auto idle = [&] { return running_.empty(); };
+    const absl::MutexLock lock(mutex_, absl::Condition(&idle));
+  }
+
+  void Resume() {
+    const absl::MutexLock lock(mutex_);
+    resumed_ = true;
+  }
+
+  void Say(RequestId id, const std::string& text) {
+    v1::GenerateResponse share;
+    share.set_text(text);
+    const absl::MutexLock lock(mutex_);
+    running_.at(id)->OnShare(share);
+  }
+
+  void End(RequestId id, absl::StatusOr<v1::GenerateResponse> last) {
+    const absl::MutexLock lock(mutex_);
+    if (auto request = running_.extract(id)) request.mapped()->OnEnd(std::move(last));
+  }
+
+  absl::Notification draining;
+
+ private:
+  absl::Mutex mutex_;
+  std::vector<v1::GenerateRequest> requests_;
+  absl::flat_hash_map<RequestId, std::shared_ptr<Listener>> running_;
+  bool resumed_ = false;
+};
+
+v1::GenerateResponse Last() {
+  v1::GenerateResponse last;
+  last.set_text(".");
+  last.set_finish_reason(v1::FINISH_REASON_STOP);
+  return last;
+}
+
+struct Stream {
+  Stream(v1::InferenceService::Stub& stub, const v1::GenerateStreamRequest& request)
+      : reader(stub.GenerateStream(&context, request)) {}
+
+  grpc::Status ReadAll() {
+    for (v1::GenerateStreamResponse message; reader->Read(&message); ++messages) {
+      text += message.text();
+    }
+    return reader->Finish();
+  }
+
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::ClientReader<v1::GenerateStreamResponse>> reader;
+  std::string text;
+  int messages = 0;
+};
+
+class LoadingServer : public testing::Test {
+ protected:
+  LoadingServer() : server_(GrpcServer::Listen({.port = 0}).value()) {
+    grpc::ChannelArguments arguments;
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetMaxReceiveMessageSize(-1);
+    stub_ = v1::InferenceService::NewStub(grpc::CreateCustomChannel(
+        server_->address().ToString(), grpc::InsecureChannelCredentials(), arguments));
+  }
+
+  grpc::Status Info() {
+    grpc::ClientContext context;
+    v1::GetServerInfoResponse info;
+    return stub_->GetServerInfo(&context, {}, &info);
+  }
+
+  std::future<grpc::Status> Generate(grpc::ClientContext& context, v1::GenerateResponse& response) {
+    return std::async(std::launch::async, [&] { return stub_->Generate(&context, {}, &response); });
+  }
+
+  std::unique_ptr<GrpcServer> server_;
+  std::unique_ptr<v1::InferenceService::Stub> stub_;
+};
+
+class ReadyServer : public LoadingServer {
+ protected:
+  ReadyServer() { server_->Serve(engine_); }
+
+  // Far more than the client and the sockets between will take unread.
+  std::string SayMuch(Engine::RequestId id) {
+    std::string said;
+    for (int i = 0; i < kManyShares; ++i) {
+      const std::string text = absl::StrCat(i, std::string(32 << 10, ' '));
+      engine_->Say(id, text);
+      said += text;
+    }
+    return said;
+  }
+
+  static v1::GenerateStreamRequest HugeStallingRequest() {
+    v1::GenerateStreamRequest request;
+    request.set_context(std::string(100'000, 'a'));
+    return request;
+  }
+
+  static constexpr int kManyShares = 1000;
+  std::shared_ptr<ScriptedEngine> engine_ = std::make_shared<ScriptedEngine>();
+};
+
+TEST_F(LoadingServer, IsUnavailable) {
+  EXPECT_EQ(Info().error_code(), grpc::UNAVAILABLE);
+  const grpc::Status status = Stream(*stub_, {}).ReadAll();
+  EXPECT_EQ(status.error_code(), grpc::UNAVAILABLE);
+  EXPECT_THAT(status.error_message(), HasSubstr("loading"));
+}
+
+TEST_F(LoadingServer, KeepsItsPortToItself) {
+  EXPECT_THAT(GrpcServer::Listen(server_->address()).status().message(),
+              AllOf(HasSubstr(server_->address().ToString()), HasSubstr("in use"),
+                    HasSubstr("--grpc-port")));
+}
+
+TEST_F(ReadyServer, JoinsSharesIntoTheUnaryAnswer) {
+  grpc::ClientContext context;
+  v1::GenerateResponse response;
+  std::future<grpc::Status> status = Generate(context, response);
+  engine_->AwaitRequest(0);
+  engine_->Say(0, "a");
+  engine_->Say(0, "b");
+  engine_->End(0, Last());
+  EXPECT_TRUE(status.get().ok());
+  EXPECT_EQ(response.text(), "ab.");
+  EXPECT_EQ(response.finish_reason(), v1::FINISH_REASON_STOP);
+}
+
+TEST_F(ReadyServer, AStalledReaderBlocksNothingAndLosesNothing) {
+  Stream stream(*stub_, {});
+  engine_->AwaitRequest(0);
+  const std::string said = SayMuch(0);
+  engine_->End(0, Last());
+  EXPECT_TRUE(stream.ReadAll().ok());
+  EXPECT_TRUE(stream.text == said + ".");
+  EXPECT_LT(stream.messages, kManyShares);
+}
+
+TEST_F(ReadyServer, UnknownEvictionFieldsReachTheEngine) {
+  v1::GenerateStreamRequest request;
+  request.mutable_eviction()->mutable_unknown_fields()->AddLengthDelimited(14, "");
+  Stream stream(*stub_, request);
+  EXPECT_EQ(engine_->AwaitRequest(0).eviction().unknown_fields().field_count(), 1);
+}
+
+TEST_F(ReadyServer, ALongRefusalKeepsItsCode) {
+  v1::GenerateStreamRequest request;
+  for (int i = 0; i < 10'000; ++i) request.mutable_model()->append("€");
+  const grpc::Status status = Stream(*stub_, request).ReadAll();
+  EXPECT_EQ(status.error_code(), grpc::INVALID_ARGUMENT);
+  EXPECT_THAT(status.error_message(), testing::EndsWith("€"));
+}
+
+TEST_F(ReadyServer, RefusesTextThatIsNotUtf8) {
+  v1::GenerateStreamRequest request;
+  request.mutable_unknown_fields()->AddLengthDelimited(v1::GenerateRequest::kPromptFieldNumber,
+                                                       "\xff");
+  const grpc::Status status = Stream(*stub_, request).ReadAll();
+  EXPECT_EQ(status.error_code(), grpc::INVALID_ARGUMENT);
+  EXPECT_THAT(status.error_message(), HasSubstr("UTF-8"));
+}
+
+TEST_F(ReadyServer, TakesPromptsPastGrpcsUsualLimit) {
+  v1::TokenizeRequest request;
+  request.set_prompt(std::string(8 << 20, 'a'));
+  grpc::ClientContext context;
+  v1::TokenizeResponse response;
+  ASSERT_TRUE(stub_->Tokenize(&context, request, &response).ok());
+  EXPECT_THAT(response.token_ids(), testing::ElementsAre(8 << 20));
+}
+
+TEST_F(ReadyServer, CancelsAUnaryCallThatLeaves) {
+  grpc::ClientContext context;
+  v1::GenerateResponse response;
+  std::future<grpc::Status> status = Generate(context, response);
+  engine_->AwaitRequest(0);
+  context.TryCancel();
+  engine_->AwaitIdle();
+  EXPECT_EQ(status.get().error_code(), grpc::CANCELLED);
+}
+
+TEST_F(ReadyServer, CancelsAStreamThatLeavesInMidWrite) {
+  Stream stream(*stub_, {});
+  engine_->AwaitRequest(0);
+  SayMuch(0);
+  stream.context.TryCancel();
+  engine_->AwaitIdle();
+  EXPECT_EQ(stream.ReadAll().error_code(), grpc::CANCELLED);
+}
+
+TEST_F(ReadyServer, CancelsAStreamThatLeavesWhileItIsTokenized) {
+  Stream stream(*stub_, HugeStallingRequest());
+  engine_->AwaitRequest(0);
+  stream.context.TryCancel();
+  EXPECT_EQ(stream.ReadAll().error_code(), grpc::CANCELLED);
+  EXPECT_TRUE(Info().ok());  // follows the cancellation down the same connection
+  engine_->Resume();
+  engine_->AwaitIdle();
+}
+
+TEST_F(ReadyServer, HugePromptsStallNobodyElse) {
+  Stream small(*stub_, {});
+  engine_->AwaitRequest(0);
+  std::deque<Stream> huge;
+  for (int i = 0; i < 32; ++i) huge.emplace_back(*stub_, HugeStallingRequest());
+  engine_->AwaitRequest(1);
+
+  EXPECT_TRUE(Info().ok());
+  engine_->End(0, Last());
+  EXPECT_TRUE(small.ReadAll().ok());
+  huge.clear();
+  engine_->Resume();
+}
+
+TEST_F(ReadyServer, DrainingRefusesNewCallsAndWaitsForSlowReaders) {
+  Stream stream(*stub_, {});
+  engine_->AwaitRequest(0);
+  std::future<void> drained =
+      std::async(std::launch::async, [&] { server_->Drain(absl::InfiniteDuration()); });
+  engine_->draining.WaitForNotification();
+  const std::string said = SayMuch(0);
+  engine_->End(0, Last());
+
+  // The engine is idle, yet the server still answers for itself.
+  const grpc::Status refusal = Info();
+  EXPECT_EQ(refusal.error_code(), grpc::UNAVAILABLE);
+  EXPECT_THAT(refusal.error_message(), HasSubstr("draining"));
+  EXPECT_TRUE(stream.ReadAll().ok());
+  EXPECT_TRUE(stream.text == said + ".");
+}
+
+TEST_F(ReadyServer, DrainingGivesUpOnAReaderThatNeverReads) {
+  Stream stream(*stub_, {});
+  engine_->AwaitRequest(0);
+  SayMuch(0);
+  engine_->End(0, Last());
+  server_->Drain(absl::ZeroDuration());
+  EXPECT_FALSE(stream.ReadAll().ok());
+}
+
+}  // namespace
+}  // namespace winnow

@@ -1,0 +1,81 @@
+#include "server/outbox.h"
+
+#include <string>
+#include <variant>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+namespace winnow {
+namespace {
+
+using ::testing::ElementsAre;
+
+v1::GenerateResponse Share(const std::string& text, int token) {
+  v1::GenerateResponse share;
+  share.set_text(text);
+  share.add_token_ids(token);
+  return share;
+}
+
+std::string Describe(const Outbox::Action& action) {
+  if (const auto* message = std::get_if<v1::GenerateResponse>(&action)) {
+    return "write " + message->text();
+  }
+  if (const auto* end = std::get_if<absl::Status>(&action)) return "close " + end->ToString();
+  return "wait";
+}
+
+TEST(AppendShare, JoinsTextsAndListsAndKeepsTheTotals) {
+  v1::GenerateResponse joined = Share("a", 1);
+  joined.set_reasoning("x");
+  joined.add_logprobs()->set_token_id(1);
+  AppendShare(Share("", 2), joined);
+  v1::GenerateResponse last = Share("b", 3);
+  last.set_reasoning("y");
+  last.add_logprobs()->set_token_id(3);
+  last.set_seed(0);
+  last.mutable_usage()->set_completion_tokens(3);
+  AppendShare(last, joined);
+
+  EXPECT_EQ(joined.text(), "ab");
+  EXPECT_EQ(joined.reasoning(), "xy");
+  EXPECT_THAT(joined.token_ids(), ElementsAre(1, 2, 3));
+  EXPECT_EQ(joined.logprobs_size(), 2);
+  EXPECT_TRUE(joined.has_seed());
+  EXPECT_EQ(joined.usage().completion_tokens(), 3);
+}
+
+TEST(Outbox, AQuickReaderGetsEachShareAlone) {
+  Outbox outbox;
+  EXPECT_EQ(Describe(outbox.Add(Share("a", 1))), "write a");
+  EXPECT_EQ(Describe(outbox.Written()), "wait");
+  EXPECT_EQ(Describe(outbox.End(Share("b", 2))), "write b");
+  EXPECT_EQ(Describe(outbox.Written()), "close OK");
+}
+
+TEST(Outbox, JoinsWhatArrivesDuringAWrite) {
+  Outbox outbox;
+  EXPECT_EQ(Describe(outbox.Add(Share("a", 1))), "write a");
+  EXPECT_EQ(Describe(outbox.Add(Share("b", 2))), "wait");
+  EXPECT_EQ(Describe(outbox.Add(Share("c", 3))), "wait");
+  EXPECT_EQ(Describe(outbox.End(Share("d", 4))), "wait");
+  EXPECT_EQ(Describe(outbox.Written()), "write bcd");
+  EXPECT_EQ(Describe(outbox.Written()), "close OK");
+}
+
+TEST(Outbox, WritesWhatCameBeforeAnError) {
+  Outbox outbox;
+  EXPECT_EQ(Describe(outbox.Add(Share("a", 1))), "write a");
+  EXPECT_EQ(Describe(outbox.Add(Share("b", 2))), "wait");
+  EXPECT_EQ(Describe(outbox.End(absl::UnavailableError("drained"))), "wait");
+  EXPECT_EQ(Describe(outbox.Written()), "write b");
+  EXPECT_EQ(Describe(outbox.Written()), "close UNAVAILABLE: drained");
+}
+
+TEST(Outbox, ARefusalClosesAtOnce) {
+  EXPECT_EQ(Describe(Outbox().End(absl::InvalidArgumentError("no"))), "close INVALID_ARGUMENT: no");
+}
+
+}  // namespace
+}  // namespace winnow
