@@ -1,0 +1,25 @@
+# Flags and their values. CLI11 is compiled here alone.
+winnow_library(command_line SOURCES command.cc document.cc values.cc
+               PUBLIC winnow_eviction_text absl::time
+               PRIVATE CLI11::CLI11 absl::str_format utf8_range::utf8_validity)
+set_source_files_properties(command.cc PROPERTIES COMPILE_DEFINITIONS
+                                                  WINNOW_VERSION="${PROJECT_VERSION}")
+
+# Calling a server, and making sense of its answers.
+winnow_library(
+  client
+  SOURCES client.cc summary.cc bench/load.cc bench/report.cc bench/results.cc bench/roofline.cc
+  PUBLIC winnow_front_end
+  PRIVATE winnow_command_line winnow_stubs absl::cleanup nlohmann_json::nlohmann_json)
+
+set(demo_document_path ${PROJECT_SOURCE_DIR}/docs/examples/report.txt)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${demo_document_path})
+file(READ ${demo_document_path} demo_document)
+configure_file(demo_document.h.in generated/cli/demo_document.h @ONLY)
+
+add_executable(winnow main.cc logging.cc shared_flags.cc stop_signals.cc
+                      bench.cc demo.cc generate.cc serve.cc)
+target_include_directories(winnow PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_link_libraries(
+  winnow PRIVATE winnow_client winnow_command_line winnow_kernels winnow_scheduler winnow_server
+                 absl::log_globals absl::log_initialize absl::log_sink_registry spdlog::spdlog)

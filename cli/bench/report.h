@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "cli/bench/load.h"
+#include "cli/bench/results.h"
+
+namespace winnow {
+
+std::string TextReport(const v1::GetServerInfoResponse& server, const Workload& workload,
+                       const BenchResults& results);
+
+// The same facts, in seconds and bytes. What was not measured is null.
+std::string JsonReport(const v1::GetServerInfoResponse& server, const Workload& workload,
+                       const BenchResults& results);
+
+}  // namespace winnow

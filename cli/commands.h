@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace winnow {
+
+// Each is defined in the file of its name.
+Command ServeCommand();
+Command DemoCommand();
+Command GenerateCommand();
+Command BenchCommand();
+
+}  // namespace winnow

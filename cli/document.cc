@@ -1,0 +1,53 @@
+#include "cli/document.h"
+
+#include <array>
+#include <cerrno>
+#include <fstream>
+#include <string_view>
+#include <system_error>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "cli/values.h"
+#include "server/request_limits.h"
+#include "utf8_validity.h"
+
+namespace winnow {
+namespace {
+
+// Leaves room for the rest of the request.
+constexpr size_t kMaxDocumentBytes = kMaxRequestBytes / 2;
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadDocument(const std::string& path) {
+  const auto refuse = [&](const auto&... why) {
+    return absl::InvalidArgumentError(absl::StrCat(path, " ", why...));
+  };
+
+  std::ifstream file(path, std::ios::binary);
+  std::string bytes;
+  std::array<char, 1 << 16> block;
+  while (file && bytes.size() <= kMaxDocumentBytes) {
+    file.read(block.data(), block.size());
+    bytes.append(block.data(), file.gcount());
+  }
+  if (!file.is_open() || file.bad()) {
+    if (errno == EISDIR) return refuse("is a folder; name a text file");
+    return refuse("cannot be read: ", std::generic_category().message(errno));
+  }
+  if (bytes.size() > kMaxDocumentBytes) {
+    return refuse("is too long, at over ", FormatSize(kMaxDocumentBytes), "; shorten it");
+  }
+  if (const size_t valid = utf8_range::SpanStructurallyValid(bytes); valid < bytes.size()) {
+    return refuse("is not UTF-8 at byte ", valid, "; save it as UTF-8 text");
+  }
+  std::string text =
+      absl::StrReplaceAll(absl::StripPrefix(bytes, "\xEF\xBB\xBF"), {{"\r\n", "\n"}});
+  if (absl::StripAsciiWhitespace(text).empty()) return refuse("is empty; name a file with text");
+  return text;
+}
+
+}  // namespace winnow

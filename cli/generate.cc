@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <cstdint>
+#include <iostream>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/document.h"
+#include "cli/shared_flags.h"
+#include "cli/summary.h"
+#include "google/protobuf/json/json.h"
+#include "model/status.h"
+
+namespace winnow {
+namespace {
+
+// What is unset here is left to the server.
+struct GenerateOptions {
+  Address server;
+  std::string text;
+  std::string context_path;
+  std::optional<std::string> system;
+  bool raw = false;
+  bool json = false;
+  std::optional<v1::Eviction> eviction;
+  std::optional<int> max_tokens;
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+  std::optional<int> top_k;
+  std::optional<double> min_p;
+  std::optional<double> presence_penalty;
+  std::optional<double> frequency_penalty;
+  std::optional<double> repetition_penalty;
+  std::optional<int64_t> seed;
+  std::vector<std::string> stop;
+  bool ignore_eos = false;
+};
+
+void AddMessage(std::string_view role, std::string_view content, v1::GenerateRequest& request) {
+  v1::Message* message = request.add_messages();
+  message->set_role(role);
+  message->set_content(content);
+}
+
+absl::StatusOr<v1::GenerateRequest> MakeRequest(const GenerateOptions& options) {
+  v1::GenerateRequest request;
+  if (options.raw && options.system) {
+    return absl::InvalidArgumentError("--system needs a chat, and --raw sends none; drop one");
+  }
+  if (options.raw) {
+    request.set_prompt(options.text);
+  } else {
+    if (options.system) AddMessage("system", *options.system, request);
+    AddMessage("user", options.text, request);
+  }
+  if (!options.context_path.empty()) {
+    const absl::StatusOr<std::string> context = ReadDocument(options.context_path);
+    if (!context.ok()) {
+      return absl::InvalidArgumentError(absl::StrCat("--context ", context.status().message()));
+    }
+    request.set_context(*context);
+  }
+  if (options.eviction) *request.mutable_eviction() = *options.eviction;
+  if (options.max_tokens) request.set_max_tokens(*options.max_tokens);
+  if (options.temperature) request.set_temperature(*options.temperature);
+  if (options.top_p) request.set_top_p(*options.top_p);
+  if (options.top_k) request.set_top_k(*options.top_k);
+  if (options.min_p) request.set_min_p(*options.min_p);
+  if (options.presence_penalty) request.set_presence_penalty(*options.presence_penalty);
+  if (options.frequency_penalty) request.set_frequency_penalty(*options.frequency_penalty);
+  if (options.repetition_penalty) request.set_repetition_penalty(*options.repetition_penalty);
+  if (options.seed) request.set_seed(*options.seed);
+  request.mutable_stop()->Assign(options.stop.begin(), options.stop.end());
+  request.set_ignore_eos(options.ignore_eos);
+  return request;
+}
+
+// Writes the answer to standard output and the thinking to standard error.
+class AnswerPrinter {
+ public:
+  void Print(const v1::GenerateResponse& share) {
+    Write(std::cerr, share.reasoning());
+    Write(std::cout, share.text());
+  }
+
+  void EndLine() {
+    if (open_line_ != nullptr) *open_line_ << '\n' << std::flush;
+    open_line_ = nullptr;
+  }
+
+ private:
+  void Write(std::ostream& out, std::string_view text) {
+    if (text.empty()) return;
+    if (open_line_ != &out) EndLine();
+    out << text << std::flush;
+    open_line_ = text.ends_with('\n') ? nullptr : &out;
+  }
+
+  std::ostream* open_line_ = nullptr;
+};
+
+absl::Status PrintJson(const v1::GenerateResponse& response) {
+  std::string json;
+  RETURN_IF_ERROR(
+      google::protobuf::json::MessageToJsonString(response, &json,
+                                                  {.always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true,
+                                                   .unquote_int64_if_possible = true}));
+  std::cout << json << '\n';
+  return absl::OkStatus();
+}
+
+// The server knows of a prompt that is too long, but not of the file that made it so.
+absl::Status BlameContext(const absl::Status& refusal, const std::string& path,
+                          const v1::GenerateRequest& request, const Client& client,
+                          const v1::GetServerInfoResponse& info) {
+  if (path.empty() || !absl::IsInvalidArgument(refusal)) return refusal;
+  const auto tokens = static_cast<uint64_t>(client.CountTokens(request).value_or(0));
+  if (tokens < info.limits().max_model_len() &&
+      tokens * info.pool().bytes_per_token() < info.pool().total_bytes()) {
+    return refusal;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("--context ", path, " is too long for this server: ", refusal.message()));
+}
+
+absl::Status Generate(const GenerateOptions& options) {
+  ASSIGN_OR_RETURN(const v1::GenerateRequest request, MakeRequest(options));
+  const Client client(options.server);
+  ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client.Info());
+
+  AnswerPrinter printer;
+  const absl::StatusOr<v1::GenerateResponse> response =
+      client.Generate(request, [&](const v1::GenerateResponse& share) {
+        if (!options.json) printer.Print(share);
+      });
+  printer.EndLine();
+  if (!response.ok()) {
+    return BlameContext(response.status(), options.context_path, request, client, info);
+  }
+  if (options.json) return PrintJson(*response);
+  std::cout << '\n' << Summarize(*response) << '\n';
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Command GenerateCommand() {
+  const auto options = std::make_shared<GenerateOptions>();
+  return {
+      .name = "generate",
+      .summary = "Stream one answer from a server, and show what eviction saved.",
+      .examples =
+          "  winnow generate --eviction rkv:budget=96,buffer=32 \"Tell me a long story.\"\n"
+          "  winnow generate --context report.txt --eviction contourkv:keep=0.25 \"What is due?\"\n"
+          "  winnow generate --raw --temperature 0 --max-tokens 20 --json \"Once upon a\"",
+      .flags =
+          {
+              {"text", Text(options->text), "The question.", /*required=*/true},
+              ServerFlag(options->server),
+              {"--context", Path(options->context_path),
+               "A UTF-8 file that comes first, and may be compressed before the question is seen."},
+              {"--eviction", Policy(options->eviction),
+               "Such as rkv:budget=512,protect=prompt, contourkv:keep=0.25+rkv, kvzap, none, or "
+               "JSON. Default: the server's."},
+              {"--system", Text(options->system), "A system message."},
+              {"--raw", Switch(options->raw), "Continue the text as it is, with no chat template."},
+              {"--json", Switch(options->json), "Print the whole response as JSON, at the end."},
+              {"--max-tokens", Integer(options->max_tokens, 1), "Default: to the model's length."},
+              {"--temperature", Number(options->temperature),
+               "0 is greedy. Sampling defaults are the model's."},
+              {"--top-p", Number(options->top_p), "Sample within this much probability."},
+              {"--top-k", Integer(options->top_k, -1), "Sample among this many tokens; 0 for all."},
+              {"--min-p", Number(options->min_p), "Skip tokens under this share of the likeliest."},
+              {"--presence-penalty", Number(options->presence_penalty),
+               "Subtracted from the logit of a token that the answer has."},
+              {"--frequency-penalty", Number(options->frequency_penalty),
+               "Subtracted for each time that the answer has it."},
+              {"--repetition-penalty", Number(options->repetition_penalty),
+               "Above 1, discourages the tokens of the prompt and the answer."},
+              {"--seed", Integer(options->seed), "Default: a fresh one."},
+              {"--stop", Texts(options->stop), "End the answer at this text. May be repeated."},
+              {"--ignore-eos", Switch(options->ignore_eos), "Go on past the end of the answer."},
+          },
+      .run = [options] { return Generate(*options); }};
+}
+
+}  // namespace winnow

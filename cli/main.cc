@@ -1,0 +1,14 @@
+#include "cli/commands.h"
+#include "cli/logging.h"
+
+int main(int argc, char** argv) {
+  winnow::StartLogging();
+  return winnow::RunCommandLine(
+      {
+          winnow::ServeCommand(),
+          winnow::DemoCommand(),
+          winnow::GenerateCommand(),
+          winnow::BenchCommand(),
+      },
+      argc, argv);
+}

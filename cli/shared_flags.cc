@@ -1,0 +1,51 @@
+#include "cli/shared_flags.h"
+
+#include <string_view>
+
+#include "cli/logging.h"
+#include "model/status.h"
+
+namespace winnow {
+
+std::vector<Flag> ModelFlags(EngineOptions& options) {
+  return {
+      {"model,--model", Text(options.model), "A name on the Hugging Face hub, or a folder."},
+      {"--revision", Text(options.revision), "The model's branch, tag or commit on the hub."},
+      {"--default-chat-template-kwargs", Text(options.default_chat_template_kwargs),
+       R"(Variables for the chat template, as JSON: {"enable_thinking": false}.)"},
+      {"--hf-overrides", Text(options.hf_overrides),
+       "Changes to the model's config.json, as JSON; this is how YaRN is turned on."},
+      {"--dummy-weights", Switch(options.dummy_weights),
+       "Use random weights, from a config.json alone. For benchmarks."},
+      {"--device", Text(options.device), "auto or cpu."},
+      {"--dtype", Text(options.dtype),
+       "Of the weights and the cache: auto (which is bfloat16), bfloat16 or float32."},
+      {"--threads", Integer(options.threads, 1), "Default: the cores that this process may use."},
+      {"--kv-cache", Size(options.kv_cache),
+       "The pool's size, such as 320MiB or 2G; all units are binary. Default: from free memory, "
+       "at most 4 GiB."},
+      {"--swap", Size(options.swap),
+       "Memory for preempted requests; may be 0. Default: the pool's size, at most 4 GiB."},
+      {"--kvzap", Text(options.kvzap),
+       "KVzap's predictor: a name on the hub, or a folder. Default: the model's own, if any."},
+      {"--max-model-len", Integer(options.max_model_len, 1),
+       "The most tokens in a prompt and its answer. Default: the model's."},
+      {"--max-num-batched-tokens", Integer(options.max_num_batched_tokens, 1),
+       "The most tokens in one step."},
+  };
+}
+
+Flag ServerFlag(Address& address) {
+  const auto read = [&address](std::string_view text) -> absl::Status {
+    ASSIGN_OR_RETURN(address, Address::Parse(text));
+    return absl::OkStatus();
+  };
+  return {"--server", {"HOST:PORT", address.ToString(), read}, "The server's gRPC address."};
+}
+
+Flag LogLevelFlag() {
+  return {
+      "--log-level", {"LEVEL", "info", SetLogLevel}, "trace, debug, info, warning, error or off."};
+}
+
+}  // namespace winnow

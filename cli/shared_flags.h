@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "cli/command.h"
+#include "scheduler/engine_options.h"
+#include "server/address.h"
+
+namespace winnow {
+
+// Which model to load, and how to run it: for the commands that start an engine.
+std::vector<Flag> ModelFlags(EngineOptions& options);
+
+// For the commands that call a server.
+Flag ServerFlag(Address& address);
+
+// Takes effect as it is read.
+Flag LogLevelFlag();
+
+}  // namespace winnow

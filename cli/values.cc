@@ -1,0 +1,153 @@
+#include "cli/values.h"
+
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "model/status.h"
+#include "server/eviction_text.h"
+#include "utf8_validity.h"
+
+namespace winnow {
+namespace {
+
+absl::Status IsNot(std::string_view text, std::string_view wanted) {
+  return absl::InvalidArgumentError(absl::StrCat("'", text, "' is not ", wanted));
+}
+
+// `parse` returns a StatusOr of something that `target` can be assigned.
+template <typename Target, typename Parse>
+Value Assigning(Target& target, std::string type, std::string shown_default, Parse parse) {
+  return {std::move(type), std::move(shown_default),
+          [&target, parse](std::string_view text) -> absl::Status {
+            ASSIGN_OR_RETURN(target, parse(text));
+            return absl::OkStatus();
+          }};
+}
+
+absl::StatusOr<std::string> ParseText(std::string_view text) {
+  if (!utf8_range::IsStructurallyValid(text)) {
+    return absl::InvalidArgumentError("the text is not UTF-8; convert it first");
+  }
+  return std::string(text);
+}
+
+absl::StatusOr<std::string> ParsePath(std::string_view text) {
+  if (text.empty()) return absl::InvalidArgumentError("the name is empty; give one");
+  return std::string(text);
+}
+
+template <typename Int>
+auto IntegerParser(Int min, Int max) {
+  return [min, max](std::string_view text) -> absl::StatusOr<Int> {
+    Int value = 0;
+    if (absl::SimpleAtoi(text, &value) && value >= min && value <= max) return value;
+    return IsNot(text, absl::StrCat("a whole number from ", min, " to ", max));
+  };
+}
+
+absl::StatusOr<double> ParseNumber(std::string_view text) {
+  double value = 0;
+  if (absl::SimpleAtod(text, &value) && std::isfinite(value)) return value;
+  return IsNot(text, "a number");
+}
+
+template <typename Parse>
+Value Appending(std::vector<std::string>& target, std::string type, Parse parse) {
+  return {std::move(type), "", [&target, parse](std::string_view text) -> absl::Status {
+            ASSIGN_OR_RETURN(target.emplace_back(), parse(text));
+            return absl::OkStatus();
+          }};
+}
+
+}  // namespace
+
+Value Switch(bool& target) {
+  return {.read =
+              [&target](std::string_view text) {
+                return absl::SimpleAtob(text, &target) ? absl::OkStatus()
+                                                       : IsNot(text, "true, false, 1 or 0");
+              },
+          .count = Value::Count::kNone};
+}
+
+Value Text(std::string& target) { return Assigning(target, "TEXT", target, ParseText); }
+
+Value Text(std::optional<std::string>& target) { return Assigning(target, "TEXT", "", ParseText); }
+
+Value Texts(std::vector<std::string>& target) { return Appending(target, "TEXT", ParseText); }
+
+Value Path(std::string& target) { return Assigning(target, "PATH", target, ParsePath); }
+
+Value Paths(std::vector<std::string>& target) {
+  Value value = Appending(target, "PATH", ParsePath);
+  value.count = Value::Count::kMany;
+  return value;
+}
+
+Value Integer(int& target, int min, int max) {
+  return Assigning(target, "N", absl::StrCat(target), IntegerParser(min, max));
+}
+
+Value Integer(std::optional<int>& target, int min) {
+  return Assigning(target, "N", "", IntegerParser(min, std::numeric_limits<int>::max()));
+}
+
+Value Integer(std::optional<int64_t>& target) {
+  using Limits = std::numeric_limits<int64_t>;
+  return Assigning(target, "N", "", IntegerParser(Limits::min(), Limits::max()));
+}
+
+Value Number(std::optional<double>& target) { return Assigning(target, "X", "", ParseNumber); }
+
+Value Seconds(absl::Duration& target) {
+  return Assigning(target, "SECONDS", absl::StrCat(absl::ToDoubleSeconds(target)),
+                   [](std::string_view text) -> absl::StatusOr<absl::Duration> {
+                     const absl::StatusOr<double> seconds =
+                         ParseNumber(absl::StripSuffix(text, "s"));
+                     if (seconds.ok() && *seconds >= 0) return absl::Seconds(*seconds);
+                     return IsNot(text, "a number of seconds, 0 or more");
+                   });
+}
+
+Value Size(std::optional<int64_t>& target) { return Assigning(target, "SIZE", "", ParseSize); }
+
+Value Policy(std::optional<v1::Eviction>& target) {
+  return Assigning(target, "POLICY", "", ParseEviction);
+}
+
+absl::StatusOr<int64_t> ParseSize(std::string_view text) {
+  constexpr std::string_view kUnits = "kmgt";
+  const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  std::string_view number = absl::StripSuffix(lower, "b");
+  const std::string_view with_unit = absl::StripSuffix(number, "i");
+  int shift = 0;
+  if (const size_t unit =
+          with_unit.empty() ? std::string_view::npos : kUnits.find(with_unit.back());
+      unit != std::string_view::npos) {
+    shift = 10 * (static_cast<int>(unit) + 1);
+    number = with_unit.substr(0, with_unit.size() - 1);
+  }
+  const absl::StatusOr<double> count = ParseNumber(number);
+  const double bytes = std::ldexp(count.value_or(-1), shift);
+  if (bytes < 0 || bytes >= 0x1p63 || (shift == 0 && bytes != std::floor(bytes))) {
+    return IsNot(text, "a size; write one such as 320MiB, 2G or 1.5GiB");
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+std::string FormatSize(uint64_t bytes) {
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};
+  if (bytes < 1024) return absl::StrCat(bytes, " B");
+  double count = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; count >= 1024 && unit + 1 < kUnits.size(); ++unit) count /= 1024;
+  return absl::StrFormat("%.1f %s", count, kUnits[unit]);
+}
+
+}  // namespace winnow
