@@ -24,6 +24,7 @@ AnswerText::AnswerText(const Tokenizer& tokenizer, const Prompt& prompt,
       stop_(std::move(stop)) {}
 
 AnswerText::Share AnswerText::Append(TokenId token) {
+  if (stop_.stopped()) return {.stopped = true};
   if (phase_ != Phase::kAnswering) token_starts_.push_back(decoded_);
   const std::string_view bytes = tokenizer_->Bytes(token);
   if (!tokenizer_->IsSpecial(token) || (is_chat_ && IsThinkTag(bytes))) bytes_ += bytes;

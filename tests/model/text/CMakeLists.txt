@@ -1,0 +1,9 @@
+winnow_test(
+  text
+  SOURCES answer_text_test.cc jinja_test.cc prompt_builder_test.cc tokenizer_test.cc
+          toy_tokenizer.cc
+  LIBRARIES winnow_text)
+
+# Driven by tests/reference/test_text.py.
+add_executable(text_probe text_probe.cc)
+target_link_libraries(text_probe PRIVATE winnow_text)

@@ -1,0 +1,141 @@
+// Tracing, refusals and bounds. tests/reference/test_text.py compares the language with Jinja's.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "model/status.h"
+#include "model/text/jinja/template.h"
+
+namespace winnow::jinja {
+namespace {
+
+using ::testing::HasSubstr;
+
+absl::StatusOr<TracedText> Render(std::string_view source, const std::string& input = "") {
+  ASSIGN_OR_RETURN(const Template parsed, Template::Parse(source));
+  return parsed.Render({{"x", Value::String(TracedText(input, 0))}});
+}
+
+// The output, with each span of the input as «offset:text».
+std::string Traced(std::string_view source, const std::string& input) {
+  const TracedText text = Render(source, input).value();
+  std::string shown = text.str();
+  for (auto span = text.spans().rbegin(); span != text.spans().rend(); ++span) {
+    shown.insert(span->end, "»").insert(span->begin, absl::StrCat("«", span->offset, ":"));
+  }
+  return shown;
+}
+
+std::string Failure(std::string_view source) {
+  return std::string(Render(source).status().message());
+}
+
+std::string Repeat(std::string_view text, int count) {
+  std::string repeated;
+  while (count-- > 0) repeated += text;
+  return repeated;
+}
+
+TEST(Jinja, RendersAChat) {
+  EXPECT_EQ(Render(R"({% set ns = namespace(n=0) %}
+{% for role in ['user', 'tool', 'assistant'] if role != 'tool' %}
+  {% set ns.n = ns.n + loop.index %}
+  {{- role | upper ~ (', ' if not loop.last) -}}
+{% endfor %}
+: {{ ns.n }} {{ {'a': [1.0, none, 'é']} | tojson }}
+)")
+                .value()
+                .str(),
+            R"(USER, ASSISTANT: 3 {"a": [1.0, null, "é"]})");
+}
+
+TEST(Jinja, TracesAnInputThroughWhatIsDoneToIt) {
+  EXPECT_EQ(Traced("a{{ '<' + x ~ 1 }}", "hi"), "a<«0:hi»1");
+  EXPECT_EQ(Traced("{{ x | trim }}", " \u3000hi\n"), "«4:hi»");
+  EXPECT_EQ(Traced("{{ x.split('|')[-1].lstrip('-') }}", "a|-b"), "«3:b»");
+  EXPECT_EQ(Traced("{{ ('ab' + x)[1:4] }}{{ x[-1] }}", "éfg"), "b«0:éf»«3:g»");
+  EXPECT_EQ(Traced("{{ x.replace('-', '+') }}", "a-b"), "«0:a»+«2:b»");
+  EXPECT_EQ(Traced("{{ [x, 'c'] | join(',') }}", "ab"), "«0:ab»,c");
+  EXPECT_EQ(Traced("{{ x | upper }}{{ x[::-1] }}", "ab"), "«0:A»«1:B»«1:b»«0:a»");
+  EXPECT_EQ(Traced("{% for c in x %}{{ c }}.{% endfor %}", "ab"), "«0:a».«1:b».");
+  EXPECT_EQ(Traced("{{ {x: 1} | tojson }}", "a\nb"), R"({"«0:a»\«1:n»«2:b»": 1})");
+  EXPECT_EQ(Traced("{{ strftime_now(x) }}", "<s>"), "«0:<s>»");
+}
+
+TEST(Jinja, KeepsThePlaceOfAnEmptyInput) {
+  EXPECT_EQ(Traced("{{ '<' + x + '>' }}", ""), "<«0:»>");
+  EXPECT_EQ(Traced("<{{ x | trim }}>", "  "), "<«2:»>");
+  EXPECT_EQ(Traced("{{ x | tojson }}", ""), "\"«0:»\"");
+}
+
+TEST(Jinja, NamesWhatItRefuses) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"\n\n{% macro m() %}{% endmacro %}", "line 3: the tag 'macro'"},
+      {"\n{{ x | wordwrap }}", "line 2: the filter 'wordwrap'"},
+      {"{{ x is odd }}", "the test 'odd'"},
+      {"{{ x.zfill(3) }}", "the method 'zfill' of a string"},
+      {"{{ lipsum() }}", "the function 'lipsum'"},
+      {"{{ x | tojson(sort_keys=true) }}", "'sort_keys'"},
+      {"{{ [1] }}", "printing a list"},
+      {"{{ 'É' | lower }}", "ASCII"},
+      {"{{ 0x10 }}", "0x10"},
+      {"{{ 2 ** 3 }}", "'**'"},
+      {"{{ x + 1 }}", "a string and an integer"},
+      {"{{ y.z }}", "undefined value has no member z"},
+      {"{{ 1 // 0 }}", "division by zero"},
+      {"{{ 4294967296 * 4294967296 }}", "53 bits"},
+      {"{{ raise_exception('No ' + 'way') }}", "No way"},
+      {"{% if x %}", "expected 'endif'"},
+      {"{% for a in x %}{% endif %}", "expected 'endfor'"},
+      {"{% endfor %}", "unexpected 'endfor'"},
+      {"{% break %}", "outside a loop"},
+      {"{% set x.y = 1 %}", "not a namespace"},
+      {"{{ 'a }}", "string is not closed"},
+      {"{# a", "comment is not closed"},
+      {"{{ '\\ud800' }}", "escape"},
+      {"\xFF", "UTF-8"},
+  };
+  for (const auto& [source, named] : cases) EXPECT_THAT(Failure(source), HasSubstr(named));
+}
+
+TEST(Jinja, RefusesEveryTruncationOfATemplate) {
+  const std::string source =
+      R"({% for k, v in {'a': (1, -2.5)}.items() if v[0:1] is not none %}{# c #})"
+      R"({{ k | trim('\x41') if k not in [] else range(3).0 }}{% else %}{% endfor %})";
+  EXPECT_EQ(Render(source).value().str(), "a");
+  for (size_t size = 2; size < source.size(); ++size) {
+    EXPECT_FALSE(Render(source.substr(0, size)).ok()) << size;
+  }
+}
+
+TEST(Jinja, BoundsNesting) {
+  for (const std::string& source :
+       {"{{ " + Repeat("(", 20000) + " }}", "{{ " + Repeat("not ", 20000) + "x }}",
+        "{{ " + Repeat("- ", 20000) + "1 }}", "{{ x" + Repeat(" + x", 20000) + " }}",
+        "{{ x" + Repeat(".a", 20000) + " }}", Repeat("{% if x %}", 20000),
+        "{% if x %}" + Repeat("{% elif x %}", 20000)}) {
+    EXPECT_THAT(Failure(source), HasSubstr("nesting")) << source.substr(0, 20);
+  }
+}
+
+TEST(Jinja, BoundsValuesStepsAndOutput) {
+  const auto repeated = [](std::string_view body) {
+    return Failure(absl::StrCat("{% set ns = namespace(v='a') %}{% for i in range(1000) %}", body,
+                                "{% endfor %}"));
+  };
+  EXPECT_THAT(repeated("{% set ns.v = ns.v + ns.v %}"), HasSubstr("over the limit"));
+  EXPECT_THAT(repeated("{% set ns.v = [ns.v] %}"), HasSubstr("over the limit"));
+  EXPECT_THAT(repeated("{% set ns.v = [ns.v, ns.v] %}"), HasSubstr("over the limit"));
+  EXPECT_THAT(repeated("{% set ns.v = [ns] %}"), HasSubstr("over the limit"));
+  EXPECT_THAT(repeated("{% set ns.v = ns %}"), HasSubstr("cannot hold"));
+  EXPECT_THAT(repeated("{{ range(2000000) }}"), HasSubstr("over the limit"));
+  EXPECT_THAT(repeated("{% for j in range(100000) %}{% endfor %}"), HasSubstr("steps"));
+  EXPECT_THAT(repeated(std::string(200000, 'a')), HasSubstr("the output is over"));
+}
+
+}  // namespace
+}  // namespace winnow::jinja
