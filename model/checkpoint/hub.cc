@@ -29,7 +29,7 @@ constexpr std::string_view kTokenizer = "tokenizer.json";
 constexpr std::string_view kWeights = "model.safetensors";
 constexpr std::string_view kIndex = "model.safetensors.index.json";
 constexpr std::string_view kOptional[] = {"generation_config.json", "tokenizer_config.json",
-                                          "chat_template.jinja"};
+                                          "special_tokens_map.json", "chat_template.jinja"};
 
 // How long a slow hub may hold up a start that can do without it.
 constexpr absl::Duration kPatienceWithCopy = absl::Seconds(1);

@@ -1,0 +1,215 @@
+#include "model/checkpoint/config.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tests/model/checkpoint/scratch_folder.h"
+
+namespace winnow {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr std::string_view kLlama = R"("architectures": ["LlamaForCausalLM"])";
+
+// The expected frequencies in this file are those of transformers 5.2, to the last bit.
+constexpr std::string_view kQwenYarn =
+    R"({"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768})";
+const std::vector<float> kQwenYarnFrequencies = {1.0f,          0.17782794f,   0.03162278f,
+                                                 0.00421756f,   0.0005f,       4.4456985e-05f,
+                                                 7.905694e-06f, 1.4058534e-06f};
+
+std::string Member(std::string_view key, std::string_view value) {
+  return "\"" + std::string(key) + "\": " + std::string(value);
+}
+
+class ConfigTest : public ScratchFolderTest {
+ protected:
+  // A small Llama. Of two members with one name, the later counts.
+  static std::string Text(std::string_view members) {
+    return "{" + std::string(kLlama) + R"(, "hidden_size": 64, "num_attention_heads": 4,)" +
+           "\r\n" + R"("num_hidden_layers": 2, "intermediate_size": 96, "vocab_size": 100,
+           "max_position_embeddings": 32768)" +
+           (members.empty() ? "" : ", ") + std::string(members) + "}\r\n";
+  }
+
+  absl::StatusOr<ModelConfig> TryRead(std::string_view members, std::string_view overrides = {}) {
+    Write("config.json", Text(members));
+    return ReadModelConfig(folder_, overrides);
+  }
+
+  ModelConfig Read(std::string_view members, std::string_view overrides = {}) {
+    const auto config = TryRead(members, overrides);
+    EXPECT_TRUE(config.ok()) << config.status();
+    return config.value_or(ModelConfig{});
+  }
+};
+
+TEST_F(ConfigTest, ReadsLlama) {
+  const ModelConfig config = Read(R"("num_key_value_heads": 2, "rms_norm_eps": 1e-5,
+      "tie_word_embeddings": true, "rope_theta": 100000, "rope_scaling": null, "head_dim": null)");
+  EXPECT_EQ(config.architecture, "LlamaForCausalLM");
+  EXPECT_THAT((std::vector{config.layers, config.hidden_size, config.heads, config.kv_heads,
+                           config.head_dim, config.intermediate_size, config.vocab_size,
+                           config.max_positions}),
+              ElementsAre(2, 64, 4, 2, 16, 96, 100, 32768));
+  EXPECT_EQ(config.norm_epsilon, 1e-5f);
+  EXPECT_TRUE(config.tied_embeddings);
+  EXPECT_EQ(config.rope.scale, 1);
+  EXPECT_THAT(config.rope.inverse_frequencies,
+              ElementsAre(1.0f, 0.23713736f, 0.05623413f, 0.013335215f, 0.0031622779f,
+                          0.0007498942f, 0.00017782794f, 4.2169653e-05f));
+}
+
+TEST_F(ConfigTest, EachArchitectureHasItsOwnBiasesAndNorms) {
+  const auto parts = [&](const std::string& members) {
+    const ModelConfig config = Read(members);
+    return std::vector{config.qk_norm, config.qkv_bias, config.output_bias, config.mlp_bias};
+  };
+  const std::string biases = R"("attention_bias": true, "mlp_bias": true)";
+  const std::string qwen2 = R"("architectures": ["Qwen2ForCausalLM"])";
+  const std::string qwen3 = R"("architectures": null, "model_type": "qwen3")";
+  EXPECT_THAT(parts(""), ElementsAre(false, false, false, false));
+  EXPECT_THAT(parts(biases), ElementsAre(false, true, true, true));
+  EXPECT_THAT(parts(qwen2), ElementsAre(false, true, false, false));
+  EXPECT_THAT(parts(qwen2 + "," + biases), ElementsAre(false, true, false, false));
+  EXPECT_THAT(parts(qwen3), ElementsAre(true, false, false, false));
+  EXPECT_THAT(parts(qwen3 + "," + biases), ElementsAre(true, true, true, false));
+  EXPECT_EQ(Read(qwen3).head_dim, 128);
+  EXPECT_EQ(Read(qwen3 + R"(, "head_dim": 32)").head_dim, 32);
+}
+
+TEST_F(ConfigTest, ScalesAsLlama3) {
+  const ModelConfig config = Read(R"("rope_theta": 5e5, "rope_scaling": {"rope_type": "llama3",
+      "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
+      "original_max_position_embeddings": 8192})");
+  EXPECT_THAT(config.rope.inverse_frequencies,
+              ElementsAre(1.0f, 0.19392276f, 0.03760603f, 0.007292665f, 0.0004295567f,
+                          8.570256e-06f, 1.6619674e-06f, 3.222933e-07f));
+  EXPECT_EQ(config.max_positions, 32768);
+}
+
+TEST_F(ConfigTest, ScalesAsYarnInBothLayouts) {
+  for (const std::string& members :
+       {R"("rope_theta": 1e6, )" + Member("rope_scaling", kQwenYarn),
+        Member("rope_parameters", R"({"rope_type": "yarn", "rope_theta": 1e6, "factor": 4})")}) {
+    const ModelConfig config = Read(members);
+    EXPECT_EQ(config.rope.inverse_frequencies, kQwenYarnFrequencies);
+    EXPECT_EQ(config.rope.scale, 1.138629436111989f);
+    EXPECT_EQ(config.max_positions, 131072);
+  }
+}
+
+TEST_F(ConfigTest, ReadsYarnsOptions) {
+  ModelConfig config = Read(R"("rope_scaling": {"rope_type": "yarn", "factor": 3.0,
+      "original_max_position_embeddings": 4096, "beta_fast": 16, "beta_slow": 2, "truncate": false,
+      "mscale": 1.0, "mscale_all_dim": 0.707})");
+  EXPECT_THAT(config.rope.inverse_frequencies,
+              ElementsAre(1.0f, 0.31622776f, 0.1f, 0.03162278f, 0.007121439f, 0.0010847904f,
+                          0.00033333333f, 0.00010540926f));
+  EXPECT_EQ(config.rope.scale, 1.0298693325790977f);
+  EXPECT_EQ(config.max_positions, 12288);
+
+  config = Read(R"("rope_scaling": {"type": "yarn", "factor": 2.5, "attention_factor": 1.25})");
+  EXPECT_EQ(config.rope.scale, 1.25f);
+
+  config = Read(R"("rope_scaling": {"type": "yarn", "factor": null,
+      "original_max_position_embeddings": 4096})");
+  EXPECT_EQ(config.rope.scale, 1.2079441541679836f);
+  EXPECT_EQ(config.max_positions, 32768);
+}
+
+TEST_F(ConfigTest, OverridingTheScalingKeepsThetaWhateverTheLayouts) {
+  for (const char* members :
+       {R"("rope_theta": 1e6)", R"("rope_parameters": {"rope_type": "default", "rope_theta": 1e6})",
+        R"("rope_theta": 1e6, "rope_scaling": {"type": "yarn", "factor": 2})"}) {
+    for (const char* key : {"rope_scaling", "rope_parameters"}) {
+      EXPECT_EQ(Read(members, "{" + Member(key, kQwenYarn) + "}").rope.inverse_frequencies,
+                kQwenYarnFrequencies)
+          << members << " with " << key;
+    }
+  }
+}
+
+TEST_F(ConfigTest, OverridesCanSetThetaOrEndScaling) {
+  const std::string yarn =
+      R"("rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4})";
+  EXPECT_EQ(Read(yarn, R"({"rope_theta": 1e6})").rope.inverse_frequencies, kQwenYarnFrequencies);
+  EXPECT_EQ(Read(yarn, R"({"rope_scaling": null})").max_positions, 32768);
+}
+
+TEST_F(ConfigTest, JoinsEosTokensAndReadsSamplingDefaults) {
+  EXPECT_EQ(Read("").sampling.temperature, 1);
+  Write("generation_config.json", R"({"eos_token_id": [9, 7, 0], "temperature": 0.6, "top_p": 0.95,
+      "top_k": 20, "min_p": 0.05, "repetition_penalty": 1.1})");
+  const ModelConfig config = Read(R"("eos_token_id": 7)");
+  EXPECT_THAT(config.eos_token_ids, ElementsAre(7, 9, 0));
+  EXPECT_THAT(config.sampling, testing::FieldsAre(0.6, 0.95, 20, 0.05, 1.1));
+
+  Write("generation_config.json", R"({"temperature": "hot"})");
+  ExpectRefused(TryRead(""), "generation_config.json: temperature must be a number");
+}
+
+TEST_F(ConfigTest, AcceptsAByteOrderMark) {
+  Write("config.json", "\xEF\xBB\xBF" + Text(""));
+  EXPECT_EQ(ReadModelConfig(folder_).value().hidden_size, 64);
+}
+
+TEST_F(ConfigTest, AcceptsAWindowThatNoLayerUses) {
+  EXPECT_TRUE(TryRead(R"("use_sliding_window": false, "sliding_window": 4096)").ok());
+  EXPECT_TRUE(TryRead(R"("use_sliding_window": true, "max_window_layers": 2)").ok());
+  EXPECT_TRUE(TryRead(R"("layer_types": ["full_attention", "full_attention"])").ok());
+}
+
+TEST_F(ConfigTest, RefusesByName) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("architectures": ["GemmaForCausalLM"], "hidden_size": null)", "GemmaForCausalLM"},
+      {R"("architectures": [], "model_type": "mamba")", "mamba"},
+      {R"("architectures": [3])", "architectures must be"},
+      {R"("quantization_config": {"quant_method": "awq"})", "awq"},
+      {R"("hidden_act": "gelu")", "gelu"},
+      {R"("use_sliding_window": true, "max_window_layers": 1)", "sliding-window"},
+      {R"("layer_types": ["full_attention", "sliding_attention"])", "sliding-window"},
+      {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+      {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "dynamic"},
+      {R"("rope_parameters": {"rope_type": "longrope"})", "longrope"},
+      {R"("rope_scaling": {"factor": 2})", "rope_type is missing"},
+      {R"("rope_scaling": {"type": "yarn"})", "factor is missing"},
+      {R"("rope_scaling": {"type": "yarn", "factor": 0})", "factor must be"},
+      {R"("rope_scaling": {"type": "llama3", "factor": 8})", "low_freq_factor is missing"},
+      {R"("rope_scaling": "yarn")", "rope_scaling must be an object"},
+      {R"("rope_theta": 0)", "rope_theta"},
+      {R"("head_dim": 15)", "head_dim must be even"},
+      {R"("hidden_size": 2)", "head_dim"},
+      {R"("num_key_value_heads": 3)", "multiple of num_key_value_heads"},
+      {R"("num_key_value_heads": 0)", "num_key_value_heads"},
+      {R"("num_attention_heads": 0)", "num_attention_heads"},
+      {R"("num_hidden_layers": -1)", "num_hidden_layers"},
+      {R"("hidden_size": "64")", "hidden_size must be an integer"},
+      {R"("hidden_size": 64.5)", "hidden_size must be an integer"},
+      {R"("hidden_size": 4294967360)", "hidden_size must be an integer"},
+      {R"("vocab_size": null)", "vocab_size is missing"},
+      {R"("tie_word_embeddings": 1)", "tie_word_embeddings must be true or false"},
+      {R"("eos_token_id": [1, 100])", "eos_token_id"},
+      {R"("eos_token_id": -1)", "eos_token_id"},
+      {R"("rope_theta": 1e999)", "not valid JSON"},
+  };
+  for (const auto& [members, words] : cases) ExpectRefused(TryRead(members), words);
+}
+
+TEST_F(ConfigTest, RefusesWhatIsNotAConfiguration) {
+  ExpectRefused(ReadModelConfig(folder_), "has no config.json");
+  ExpectRefused(TryRead("", "yarn"), "--hf-overrides is not valid JSON");
+  ExpectRefused(TryRead("", R"({"head_dim": 3})"), "with --hf-overrides: head_dim");
+  for (const char* text : {"", "{\"a\": \n", "{\"a\": \"\xFF\"}"}) {
+    Write("config.json", text);
+    ExpectRefused(ReadModelConfig(folder_), "config.json is not valid JSON");
+  }
+  Write("config.json", "[]");
+  ExpectRefused(ReadModelConfig(folder_), "must be a JSON object");
+}
+
+}  // namespace
+}  // namespace winnow

@@ -1,0 +1,380 @@
+"""The hub client, against a mock hub on loopback and against huggingface_hub."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import pty
+import random
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+import huggingface_hub
+import pytest
+
+BIN = Path(os.environ.get("WINNOW_BIN", Path(__file__).parents[2] / "build/cpu/bin")).resolve()
+NAME = "acme/tiny"
+COMMIT = "1" * 40
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+MODEL = {
+    "config.json": b'{"model_type": "llama"}',
+    "tokenizer.json": b'{"model": {}}',
+    "tokenizer_config.json": b"{}",
+    "chat_template.jinja": b"",
+    WEIGHTS: random.Random(0).randbytes(3_000_000),
+}
+BLOB = hashlib.sha256(MODEL[WEIGHTS]).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Answers as huggingface.co does: weights redirect to storage, the rest within the hub."""
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, code, headers=(), body=b"", sent=None):
+        self.send_response(code)
+        for key, value in {**dict(headers), "Content-Length": len(body)}.items():
+            self.send_header(key, value)
+        self.end_headers()
+        if self.command == "GET":
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(body[:sent])
+
+    def do_GET(self):
+        hub = self.server.hub
+        hub.tokens[self.server].append(self.headers["Authorization"])
+        owner, repository, route, revision, name = map(unquote, self.path[1:].split("/"))
+        if hub.stalled:
+            return hub.closing.wait()
+        if hub.busy:
+            return self.reply(hub.busy.pop(), body=b"busy")
+        if self.server is hub.storage:
+            return self.send_weights(hub, hub.files[name])
+        if f"{owner}/{repository}" != NAME:
+            return self.reply(401, {"X-Error-Code": "RepoNotFound"})
+        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            return self.reply(401, {"X-Error-Code": "GatedRepo"})
+        if revision not in ("main", "refs/pr/1", hub.commit):
+            return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        headers = {"X-Repo-Commit": hub.commit}
+        if name not in hub.files:
+            return self.reply(404, headers | {"X-Error-Code": "EntryNotFound"})
+        data = hub.files[name]
+        onward = f"/{NAME}/cache/{hub.commit}/{quote(name)}"
+        if name.endswith(".safetensors"):
+            headers["X-Linked-Etag"] = f'"{hashlib.sha256(data).hexdigest()}"'
+            headers["X-Linked-Size"] = len(data)
+            return self.reply(302, headers | {"Location": url(hub.storage) + onward}, b"Found")
+        if route == "resolve":
+            return self.reply(307, headers | {"Location": onward}, b"Temporary Redirect")
+        etag = hub.etag or hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+        return self.reply(200, headers | {"ETag": f'W/"{etag}"'}, hub.damage(name, data))
+
+    do_HEAD = do_GET
+
+    def send_weights(self, hub, data):
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        hub.starts.append(start)
+        data = hub.damage(WEIGHTS, data)
+        sent = hub.cuts.pop(0) if hub.cuts else None
+        if start and hub.ranges:
+            span = f"bytes {start}-{len(data) - 1}/{len(data)}"
+            return self.reply(206, {"Content-Range": span}, data[start:], sent)
+        return self.reply(200, {}, data, sent)
+
+
+def url(server):
+    host = "localhost" if server is server.hub.storage else "127.0.0.1"
+    return f"http://{host}:{server.server_port}"
+
+
+class Hub:
+    def __init__(self, home):
+        self.files = MODEL | {"pytorch_model.bin": b"unwanted", "README.md": b"unwanted"}
+        self.commit = COMMIT
+        self.token = None  # gates the repository
+        self.etag = None  # replaces those of small files
+        self.busy = []  # statuses for the next requests
+        self.cuts = []  # the next downloads of weights break off after so many bytes
+        self.damage = lambda name, data: data
+        self.ranges = True
+        self.stalled = False
+        self.closing = threading.Event()
+        self.front, self.storage = self.serve(), self.serve()
+        self.tokens = {self.front: [], self.storage: []}  # one for each request
+        self.starts = []  # where each download of weights began
+        self.home = home
+        self.cache = home / ".cache/huggingface/hub"
+        self.folder = self.cache / "models--acme--tiny"
+
+    def serve(self):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server.hub = self
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        return server
+
+    def close(self):
+        self.closing.set()
+        for server in self.tokens:
+            server.shutdown()
+            server.server_close()
+
+    def start(self, name=NAME, revision="", files="model", stderr=subprocess.PIPE, **variables):
+        return subprocess.Popen(
+            [BIN / "hub_probe", name, revision, files],
+            env={"HOME": self.home, "HF_ENDPOINT": url(self.front) + "/", **variables},
+            cwd=self.home,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+        )
+
+    def fetch(self, *args, **options):
+        return snapshot_of(self.start(*args, **options))
+
+    def refusal(self, *args, **options):
+        process = self.start(*args, **options)
+        out, errors = process.communicate(timeout=60)
+        assert (process.returncode, out) == (1, "")
+        [line] = [line for line in errors.splitlines() if not line.startswith("Downloading")]
+        return line
+
+    def their_download(self, name):
+        return huggingface_hub.hf_hub_download(
+            NAME, name, cache_dir=self.cache, endpoint=url(self.front), token=False
+        )
+
+
+def snapshot_of(process, timeout=60):
+    out, errors = process.communicate(timeout=timeout)
+    assert process.returncode == 0, errors
+    return Path(out.rstrip("\n"))
+
+
+def contents(snapshot):
+    return {file.name: file.read_bytes() for file in snapshot.iterdir()}
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with contextlib.closing(Hub(tmp_path)) as hub:
+        yield hub
+
+
+@pytest.mark.parametrize(
+    ("files", "names"),
+    [
+        ("model", set(MODEL)),
+        ("no-weights", set(MODEL) - {WEIGHTS}),
+        ("predictor", {"config.json", WEIGHTS}),
+    ],
+)
+def test_fetches_only_what_is_needed(hub, files, names):
+    snapshot = hub.fetch(files=files)
+    assert snapshot == hub.folder / "snapshots" / COMMIT
+    assert contents(snapshot) == {name: MODEL[name] for name in names}
+    assert contents(hub.fetch()) == MODEL
+
+
+def test_fetches_shards(hub):
+    del hub.files[WEIGHTS]
+    shards = {"part 1.safetensors": b"one", "part 2.safetensors": b"two"}
+    hub.files |= shards | {INDEX: json.dumps({"weight_map": dict(enumerate(shards))}).encode()}
+    snapshot = hub.fetch()
+    assert shards.items() <= contents(snapshot).items()
+    assert hub.fetch(HF_HUB_OFFLINE="1") == snapshot
+
+    (snapshot / "part 2.safetensors").resolve().unlink()
+    assert "no whole copy" in hub.refusal(HF_HUB_OFFLINE="1")
+    assert shards.items() <= contents(hub.fetch()).items()
+
+
+def test_names_from_the_hub_stay_in_the_cache(hub):
+    del hub.files[WEIGHTS]
+    hub.files[INDEX] = b'{"weight_map": {"a": "../a.safetensors"}}'
+    assert "must be a file beside it" in hub.refusal()
+    hub.etag = "../elsewhere"
+    assert "did not give the commit, checksum and size" in hub.refusal()
+
+
+def test_resumes_a_broken_connection(hub):
+    hub.cuts = [500_000] * 5
+    assert contents(hub.fetch()) == MODEL
+    assert hub.starts == list(range(0, 3_000_000, 500_000))
+
+
+def test_resumes_in_a_later_run(hub):
+    hub.cuts = [1_000_000, 0, 0, 0]
+    assert "cannot get model.safetensors" in hub.refusal()
+    assert not (hub.folder / "blobs" / BLOB).exists()
+    assert "no whole copy" in hub.refusal(revision=COMMIT, HF_HUB_OFFLINE="1")
+    assert contents(hub.fetch()) == MODEL
+    assert hub.starts[-1] == 1_000_000
+
+
+def test_starts_again_where_ranges_are_ignored(hub):
+    hub.cuts, hub.ranges = [1_000_000], False
+    assert contents(hub.fetch()) == MODEL
+
+
+@pytest.mark.parametrize("size", [1000, 3_000_000, 4_000_000])
+def test_discards_a_wrong_partial_file(hub, size):
+    (hub.folder / "blobs").mkdir(parents=True)
+    (hub.folder / "blobs" / f"{BLOB}.incomplete").write_bytes(bytes(size))
+    assert contents(hub.fetch()) == MODEL
+
+
+@pytest.mark.parametrize(
+    ("victim", "damage"),
+    [("tokenizer.json", bytes.upper), (WEIGHTS, bytes.upper), (WEIGHTS, lambda data: data * 2)],
+)
+def test_keeps_nothing_corrupt(hub, victim, damage):
+    hub.damage = lambda name, data: damage(data) if name == victim else data
+    assert f"{victim} arrived with the wrong checksum" in hub.refusal()
+    assert set(contents(hub.folder / "blobs").values()) <= set(MODEL.values()) - {MODEL[victim]}
+    hub.damage = lambda name, data: data
+    assert contents(hub.fetch()) == MODEL
+
+
+def test_retries_a_busy_hub_briefly(hub):
+    hub.busy = [503] * 100
+    assert "(HTTP 503): try again later" in hub.refusal()
+    assert len(hub.busy) == 96
+    hub.busy = [429, 500]
+    assert contents(hub.fetch()) == MODEL
+
+
+def test_gated_model_needs_a_token_that_storage_never_sees(hub):
+    hub.token = "hf_test"
+    assert "acme/tiny is gated" in hub.refusal()
+    assert "check that your token" in hub.refusal(HF_TOKEN="hf_other")
+    assert len(hub.tokens[hub.front]) == 2
+    hub.fetch(files="no-weights", HF_TOKEN="hf_test")
+    (hub.cache.parent / "token").write_text("hf_test\r\n")
+    assert contents(hub.fetch()) == MODEL
+    assert hub.tokens[hub.storage] == [None]
+
+
+def test_says_what_the_hub_lacks(hub):
+    assert "acme/absent is not a folder" in hub.refusal("acme/absent", files="predictor")
+    assert "has no revision v9" in hub.refusal(revision="v9")
+    assert len(hub.tokens[hub.front]) == 2
+    assert not hub.cache.exists()
+    del hub.files[WEIGHTS]
+    assert "has no model.safetensors" in hub.refusal()
+
+
+def test_paths_never_reach_the_hub(hub):
+    (hub.home / NAME).mkdir(parents=True)
+    (hub.home / "model.gguf").touch()
+    assert hub.fetch() == Path(NAME)
+    assert "is a file" in hub.refusal("model.gguf")
+    for path in ["", "absent", "./absent", "../absent", "~/absent", "a/b/c", f"{hub.home}/absent"]:
+        assert f'there is no folder "{path}"' in hub.refusal(path)
+    assert "--revision must be" in hub.refusal("acme/other", "../main")
+    assert hub.tokens[hub.front] == []
+
+
+def test_offline_and_pinned_copies_ask_nothing(hub):
+    assert "unset HF_HUB_OFFLINE" in hub.refusal(HF_HUB_OFFLINE="1")
+    assert hub.tokens[hub.front] == []
+    snapshot = hub.fetch(revision="refs/pr/1")
+    hub.tokens[hub.front].clear()
+    assert hub.fetch(revision="refs/pr/1", HF_HUB_OFFLINE="True") == snapshot
+    assert hub.fetch(revision=COMMIT) == snapshot
+    assert hub.tokens[hub.front] == []
+
+
+def test_a_silent_hub_does_not_hold_up_a_start(hub):
+    snapshot = hub.fetch()
+    hub.stalled = True
+    assert hub.fetch(HF_HUB_ETAG_TIMEOUT="3600") == snapshot
+    assert "cannot get" in hub.refusal("acme/other", files="predictor", HF_HUB_ETAG_TIMEOUT="3600")
+
+
+def test_follows_a_branch_once_the_new_commit_is_whole(hub):
+    old = hub.fetch()
+    hub.commit = "2" * 40
+    hub.files[WEIGHTS] = b"new weights"
+    hub.cuts = [0] * 4
+    assert hub.fetch() == old == hub.fetch(HF_HUB_OFFLINE="1")
+    assert contents(hub.fetch()) == MODEL | {WEIGHTS: b"new weights"}
+    assert hub.fetch(HF_HUB_OFFLINE="1").name == hub.commit
+
+
+def test_two_processes_download_once(hub):
+    hub.fetch(files="no-weights")
+    with open(hub.cache / ".locks" / hub.folder.name / f"{BLOB}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        processes = [hub.start(), hub.start()]
+        for process in processes:
+            assert "Waiting for another process" in process.stderr.readline()
+    assert [contents(snapshot_of(process)) for process in processes] == [MODEL, MODEL]
+    assert hub.starts == [0]
+
+
+@pytest.mark.parametrize(
+    ("variable", "below"),
+    [("HF_HUB_CACHE", ""), ("HF_HOME", "hub"), ("XDG_CACHE_HOME", "huggingface/hub")],
+)
+def test_the_cache_can_be_moved(hub, variable, below):
+    snapshot = hub.fetch(**{variable: "~/moved"})
+    assert snapshot.parents[2] == hub.home / "moved" / below
+    (hub.home / "file").touch()
+    assert "set HF_HOME to a writable folder" in hub.refusal(**{variable: "~/file"})
+
+
+def test_progress_is_a_bar_only_on_a_terminal(hub):
+    _, errors = hub.start(HF_HOME="~/other").communicate(timeout=60)
+    assert errors.splitlines()[-1] == "Downloading model.safetensors: 3 of 3 MB"
+    screen, terminal = pty.openpty()
+    with open(screen, "rb", buffering=0) as screen, open(terminal, "wb") as terminal:
+        hub.fetch(stderr=terminal)
+        shown = b""
+        os.write(terminal.fileno(), b"end")
+        while not shown.endswith(b"end"):
+            shown += screen.read(4096)
+    assert b"\rmodel.safetensors [====================] 3 of 3 MB" in shown
+
+
+def test_uses_what_huggingface_hub_cached(hub):
+    [snapshot] = {Path(hub.their_download(name)).parent for name in MODEL}
+    assert hub.fetch(HF_HUB_OFFLINE="1") == snapshot == hub.fetch()
+    assert hub.starts == [0]
+
+
+def test_huggingface_hub_uses_what_we_cached(hub):
+    snapshot = hub.fetch()
+    assert hub.their_download(WEIGHTS) == str(snapshot / WEIGHTS)
+    assert hub.starts == [0]
+
+
+def test_real_model_has_the_hubs_layout(tmp_path):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    process = subprocess.Popen(
+        [BIN / "hub_probe", name, "", "model"],
+        env=os.environ | {"HF_HUB_CACHE": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    snapshot = snapshot_of(process, timeout=900)
+    cache = huggingface_hub.scan_cache_dir(tmp_path)
+    assert cache.warnings == []
+    [repository] = cache.repos
+    files = {file.file_name: file for file in repository.refs["main"].files}
+    extras = {"generation_config.json", "special_tokens_map.json"}
+    assert set(files) == set(MODEL) - {"chat_template.jinja"} | extras
+    for file in files.values():
+        theirs = huggingface_hub.hf_hub_download(name, file.file_name, revision=snapshot.name)
+        assert file.size_on_disk == Path(theirs).stat().st_size
+        assert file.blob_path.name == Path(os.readlink(theirs)).name
+    found = huggingface_hub.try_to_load_from_cache(name, WEIGHTS, cache_dir=tmp_path)
+    assert found == str(snapshot / WEIGHTS)
+    files[WEIGHTS].blob_path.unlink()  # pytest keeps the folders of past runs
