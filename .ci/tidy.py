@@ -1,0 +1,78 @@
+"""Runs clang-tidy, except on files that passed before with exactly the same inputs.
+
+Keys leave out the checkout's own path, so that one cache serves every clone.
+"""
+
+import functools
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+
+def output(*command: str | Path) -> str:
+    return subprocess.check_output(command, text=True)
+
+
+@functools.cache
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+@functools.cache
+def toolchain_flags(compiler: str) -> list[str]:
+    """Has clang read the headers that the build's GCC does."""
+    sysroot = output(compiler, "-print-sysroot").strip()
+    installation = Path(output(compiler, "-print-libgcc-file-name").strip()).parent
+    return [f"--extra-arg=--sysroot={sysroot}", f"--extra-arg=--gcc-install-dir={installation}"]
+
+
+def read_dependencies(build: Path) -> dict[Path, list[Path]]:
+    """For each object file, all that the compiler read to make it."""
+    [ninja] = re.findall(r"CMAKE_MAKE_PROGRAM:\w+=(.*)", (build / "CMakeCache.txt").read_text())
+    dependencies = {}
+    for block in output(ninja, "-C", build, "-t", "deps").strip().split("\n\n"):
+        title, *names = block.splitlines()
+        if title.endswith("(VALID)"):
+            files = [Path(os.path.normpath(build / name.strip())) for name in names]
+            dependencies[build / title.partition(": #deps")[0]] = files
+    return dependencies
+
+
+def check(sources: list[Path], build: Path, cache: Path) -> bool:
+    """`sources` are relative to the working directory, which is the checkout."""
+    root = Path.cwd()
+    version = output("clang-tidy", "--version").partition("Host CPU")[0]
+    database = json.loads((build / "compile_commands.json").read_text())
+    entries = {Path(entry["file"]): entry for entry in database}
+    dependencies = read_dependencies(build)
+    cache.mkdir(parents=True, exist_ok=True)
+
+    def complaints(source: Path) -> str:
+        entry = entries.get(root / source)
+        if not entry or build / entry["output"] not in dependencies:
+            return f"{source}: no target builds it\n"
+        compile_command = shlex.split(entry["command"])
+        command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", f"-p={build}"]
+        command += [*toolchain_flags(compile_command[0]), str(source)]
+        files = [root / ".clang-tidy", *dependencies[build / entry["output"]]]
+        inputs = [version, *command, *compile_command, *(f"{digest(f)} {f}" for f in files)]
+        key = "\n".join(inputs).replace(str(root), "")
+        passed = cache / hashlib.sha256(key.encode()).hexdigest()
+        if not passed.exists():
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            if result.returncode != 0:
+                return f"{result.stdout}{result.stderr}{source}: clang-tidy failed\n"
+            passed.touch()
+        return ""
+
+    clean = True
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for text in pool.map(complaints, sources):
+            print(text, end="", flush=True)
+            clean &= not text
+    return clean
