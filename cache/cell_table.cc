@@ -54,7 +54,8 @@ std::vector<PageId> CellTable::Unload() {
   for (int cell = 0; cell < cells(); ++cell) {
     for (int index = 0; index < CellPages(cell); ++index) held.push_back(PageAt(cell, index));
   }
-  allocator_.Release(held);
+  // An empty table may be destroyed on any thread.
+  if (!held.empty()) allocator_.Release(held);
   loaded_ = false;
   return held;
 }

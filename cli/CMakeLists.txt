@@ -18,8 +18,8 @@ file(READ ${demo_document_path} demo_document)
 configure_file(demo_document.h.in generated/cli/demo_document.h @ONLY)
 
 add_executable(winnow main.cc logging.cc shared_flags.cc stop_signals.cc
-                      bench.cc demo.cc generate.cc serve.cc)
+                      bench.cc demo.cc generate.cc serve.cc text_writer.cc train_kvzap.cc)
 target_include_directories(winnow PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(
-  winnow PRIVATE winnow_client winnow_command_line winnow_kernels winnow_scheduler winnow_server
+  winnow PRIVATE winnow_client winnow_command_line winnow_kernels winnow_scheduler winnow_server winnow_training
                  absl::log_globals absl::log_initialize absl::log_sink_registry spdlog::spdlog)

@@ -77,7 +77,7 @@ Command BenchCommand() {
               {"--output-tokens", Integer(workload.output_tokens, 1), "Tokens in each answer."},
               {"--context-tokens", Integer(workload.context_tokens, 1),
                "Name this many of a prompt's first tokens as its context."},
-              {"--eviction", Policy(workload.eviction),
+              {"--eviction", EvictionSetting(workload.eviction),
                "Such as rkv:budget=512, or none. Default: the server's."},
               {"--seed", Integer(workload.seed, 0), "Of the prompts."},
               {"--json", Switch(options->json), "Print the report as JSON."},

@@ -9,5 +9,6 @@ Command ServeCommand();
 Command DemoCommand();
 Command GenerateCommand();
 Command BenchCommand();
+Command TrainKvZapCommand();
 
 }  // namespace winnow

@@ -165,7 +165,7 @@ Command GenerateCommand() {
               ServerFlag(options->server),
               {"--context", Path(options->context_path),
                "A UTF-8 file that comes first, and may be compressed before the question is seen."},
-              {"--eviction", Policy(options->eviction),
+              {"--eviction", EvictionSetting(options->eviction),
                "Such as rkv:budget=512,protect=prompt, contourkv:keep=0.25+rkv, kvzap, none, or "
                "JSON. Default: the server's."},
               {"--system", Text(options->system), "A system message."},

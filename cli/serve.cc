@@ -89,7 +89,7 @@ Command ServeCommand() {
            "The most requests that run at once."},
           {"--max-waiting", Integer(engine.max_waiting, 0),
            "The most requests that wait; more get RESOURCE_EXHAUSTED."},
-          {"--eviction", Policy(options->eviction),
+          {"--eviction", EvictionSetting(options->eviction),
            "For requests that name none, such as rkv:budget=512. Default: none."},
           {"--lock-eviction", Switch(engine.lock_eviction),
            "Refuse requests that name another eviction."},

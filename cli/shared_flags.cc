@@ -7,9 +7,8 @@
 
 namespace winnow {
 
-std::vector<Flag> ModelFlags(EngineOptions& options) {
+std::vector<Flag> LoadingFlags(ModelOptions& options) {
   return {
-      {"model,--model", Text(options.model), "A name on the Hugging Face hub, or a folder."},
       {"--revision", Text(options.revision), "The model's branch, tag or commit on the hub."},
       {"--default-chat-template-kwargs", Text(options.default_chat_template_kwargs),
        R"(Variables for the chat template, as JSON: {"enable_thinking": false}.)"},
@@ -21,6 +20,12 @@ std::vector<Flag> ModelFlags(EngineOptions& options) {
       {"--dtype", Text(options.dtype),
        "Of the weights and the cache: auto (which is bfloat16), bfloat16 or float32."},
       {"--threads", Integer(options.threads, 1), "Default: the cores that this process may use."},
+  };
+}
+
+std::vector<Flag> ModelFlags(EngineOptions& options) {
+  std::vector<Flag> flags = {
+      {"model,--model", Text(options.model), "A name on the Hugging Face hub, or a folder."},
       {"--kv-cache", Size(options.kv_cache),
        "The pool's size, such as 320MiB or 2G; all units are binary. Default: from free memory, "
        "at most 4 GiB."},
@@ -33,6 +38,9 @@ std::vector<Flag> ModelFlags(EngineOptions& options) {
       {"--max-num-batched-tokens", Integer(options.max_num_batched_tokens, 1),
        "The most tokens in one step."},
   };
+  const std::vector<Flag> loading = LoadingFlags(options);
+  flags.insert(flags.begin() + 1, loading.begin(), loading.end());
+  return flags;
 }
 
 Flag ServerFlag(Address& address) {

@@ -11,6 +11,9 @@ namespace winnow {
 // Which model to load, and how to run it: for the commands that start an engine.
 std::vector<Flag> ModelFlags(EngineOptions& options);
 
+// Those of them that say how to load a model, and not which.
+std::vector<Flag> LoadingFlags(ModelOptions& options);
+
 // For the commands that call a server.
 Flag ServerFlag(Address& address);
 

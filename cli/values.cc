@@ -117,7 +117,7 @@ Value Seconds(absl::Duration& target) {
 
 Value Size(std::optional<int64_t>& target) { return Assigning(target, "SIZE", "", ParseSize); }
 
-Value Policy(std::optional<v1::Eviction>& target) {
+Value EvictionSetting(std::optional<v1::Eviction>& target) {
   return Assigning(target, "POLICY", "", ParseEviction);
 }
 

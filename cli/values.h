@@ -37,7 +37,7 @@ Value Integer(std::optional<int64_t>& target);
 Value Number(std::optional<double>& target);
 Value Seconds(absl::Duration& target);
 Value Size(std::optional<int64_t>& target);
-Value Policy(std::optional<v1::Eviction>& target);
+Value EvictionSetting(std::optional<v1::Eviction>& target);
 
 // Reads `320MiB`, `2G`, `1.5 gib` or plain bytes. Every unit is binary, in any case.
 absl::StatusOr<int64_t> ParseSize(std::string_view text);

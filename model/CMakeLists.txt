@@ -1,2 +1,8 @@
 add_subdirectory(text)
 add_subdirectory(checkpoint)
+
+winnow_library(
+  model
+  SOURCES device.cc host.cc model.cc sampler.cc tensor_loader.cc transformer.cc weights.cc
+  PUBLIC winnow_checkpoint winnow_text winnow_kernels absl::flat_hash_map
+  PRIVATE torch absl::crc32c absl::str_format)

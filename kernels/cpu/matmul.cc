@@ -206,7 +206,7 @@ void Multiply(const Matrix& matrix, const float* in, int rows, Epilogue epilogue
               [&]<typename T>(T) { MultiplyAs<T>(matrix, in, rows, epilogue, out, pool); });
 }
 
-const char* TargetName() { return hwy::TargetName(HWY_TARGET); }
+std::string TargetName() { return hwy::TargetName(HWY_TARGET) + std::string(kPairDot ? "+BF16" : ""); }
 
 }  // namespace
 }  // namespace winnow::HWY_NAMESPACE

@@ -6,6 +6,7 @@
 #define WINNOW_TILE_INL_H_
 #endif
 
+#include <atomic>
 #include <cstddef>
 #include <type_traits>
 
@@ -101,13 +102,14 @@ struct Tile {
     AddOuter(left, stride, Load(first), Load(second));
   }
 
-  // A bfloat16 is the high half of a float32, so a mask widens the odd elements, and the even ones
-  // when loaded one element early. Shifting those instead would hold two more registers, and spill.
+  // A bfloat16 is the high half of a float32: a shift widens the even elements, a mask the odd.
   HWY_INLINE void Step(const float* left, size_t stride, const Bfloat16* first,
                        const Bfloat16* second) {
     const hn::Repartition<Bfloat16, FloatTag> pairs;
-    AddOuter(left, stride, hn::PromoteOddTo(kFloats, hn::LoadU(pairs, first - 1)),
-             hn::PromoteOddTo(kFloats, hn::LoadU(pairs, second - 1)));
+    AddOuter(left, stride, hn::PromoteEvenTo(kFloats, hn::LoadU(pairs, first)),
+             hn::PromoteEvenTo(kFloats, hn::LoadU(pairs, second)));
+    // Makes the compiler load the words again: holding them would spill two sums.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
     AddOuter(left + 1, stride, hn::PromoteOddTo(kFloats, hn::LoadU(pairs, first)),
              hn::PromoteOddTo(kFloats, hn::LoadU(pairs, second)));
   }

@@ -1,2 +1,4 @@
 add_subdirectory(text)
 add_subdirectory(checkpoint)
+
+winnow_test(host SOURCES host_test.cc LIBRARIES winnow_model)

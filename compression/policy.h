@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "model/text/prompt.h"
+
+namespace winnow {
+
+struct LayerView;
+class Policy;
+
+// What the forward pass must record for a policy.
+struct Recording {
+  static constexpr int kMostRecentQueries = 64;
+
+  int recent_queries = 0;
+  bool predictions = false;  // the predictor scores each new entry
+};
+
+// Tokens that run over the cache before a cut, only to be observed. Their entries are thrown away.
+struct Replay {
+  std::vector<TokenId> tokens;
+  // Called in each layer for each chunk of the tokens, with how many have run, that chunk included.
+  std::function<void(const LayerView& layer, int replayed)> observe;
+};
+
+struct Cut {
+  int position = 0;  // it happens when this many tokens have been processed
+  Candidates candidates;
+  Selection selection;
+  std::span<const Replay> replays;
+  const Policy* scorer = nullptr;  // null if the entries have their scores already
+};
+
+// How one request's cache is evicted. It is immutable, and its cuts follow from the prompt and
+// from positions alone, so they cannot depend on chunking, batching or preemption, and admission
+// can read the request's future need from them.
+class Policy {
+ public:
+  virtual ~Policy() = default;
+
+  virtual Recording recording() const { return {}; }
+
+  // The first cut after the one at `last`, which is 0 before any.
+  virtual std::optional<Cut> NextCut(int /*last*/) const { return std::nullopt; }
+
+  // Writes the score of each of the cut's candidates.
+  virtual void Score(const Cut& /*cut*/, const CacheView& /*cache*/, Kernels& /*kernels*/) const {}
+};
+
+}  // namespace winnow

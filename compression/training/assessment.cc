@@ -1,0 +1,103 @@
+#include "compression/training/assessment.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compression/reconstruction.h"
+
+namespace winnow {
+namespace {
+
+constexpr int kPassageTokens = Transformer::kLogitRows;
+// Room for the instruction that asks for the passage.
+constexpr int kInstructionTokens = 128;
+constexpr Candidates kDefaultCut{.span = 1 << 28, .spared_first = 4, .spared_last = 128};
+
+std::vector<double> LogSoftmax(std::span<const float> logits) {
+  const float max = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - max);
+  const double log_sum = max + std::log(sum);
+  std::vector<double> out;
+  for (const float logit : logits) out.push_back(logit - log_sum);
+  return out;
+}
+
+double MeanDivergence(std::span<const float> full, std::span<const float> cut, size_t vocabulary) {
+  double sum = 0;
+  for (size_t row = 0; row < full.size(); row += vocabulary) {
+    const std::vector<double> p = LogSoftmax(full.subspan(row, vocabulary));
+    const std::vector<double> q = LogSoftmax(cut.subspan(row, vocabulary));
+    for (size_t i = 0; i < vocabulary; ++i) sum += std::exp(p[i]) * (p[i] - q[i]);
+  }
+  return sum * vocabulary / full.size();
+}
+
+// Those that drop 10%, 20% and so on of the scores, to two decimals.
+std::vector<Assessment::Trial> ThresholdsFor(const std::vector<std::vector<float>>& scores) {
+  std::vector<float> sorted;
+  for (const std::vector<float>& cell : scores) sorted.insert(sorted.end(), cell.begin(), cell.end());
+  std::ranges::sort(sorted);
+  std::vector<Assessment::Trial> trials;
+  for (const double dropped : {0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9}) {
+    trials.push_back({.threshold = std::round(100.0 * sorted[dropped * sorted.size()]) / 100});
+  }
+  return trials;
+}
+
+}  // namespace
+
+Assessment::Assessment(const Model& model, const EntryPredictor& predictor, int longest_text)
+    : model_(model),
+      run_(model, &predictor,
+           model.text->frame().prefix.size() + longest_text + model.text->frame().suffix.size() +
+               kInstructionTokens + kPassageTokens),
+      moments_(model.config.cells()) {}
+
+void Assessment::Add(std::span<const TokenId> text, const Labeller::Examples& labels) {
+  const std::vector<TokenId> context = InUserTurn(model_, text);
+  run_.Read(context);
+  const std::vector<std::vector<float>> predictions = run_.Scores();
+  const int heads = model_.config.kv_heads;
+  for (size_t cell = 0; cell < moments_.size(); ++cell) {
+    Moments& sums = moments_[cell];
+    for (size_t i = 0; i < labels.positions.size(); ++i) {
+      const double x = predictions[cell][labels.positions[i]];
+      const double y = labels.targets[cell / heads][i * heads + cell % heads];
+      sums = {sums.count + 1, sums.x + x, sums.y + y, sums.xx + x * x, sums.yy + y * y, sums.xy + x * y};
+    }
+  }
+  if (texts_++ == 0) totals_ = ThresholdsFor(predictions);
+  TryThresholds(context, static_cast<int>(text.size()));
+}
+
+void Assessment::TryThresholds(std::span<const TokenId> context, int text_tokens) {
+  const int passage = std::min(kPassageTokens, text_tokens / 2);
+  const int begin = static_cast<int>(context.size()) - text_tokens * 2 / 3;
+  const Reconstruction request{.context = context.first(begin + passage), .begin = begin, .continues = true};
+  const std::vector<TokenId> probe = request.Replays(*model_.text)[0].tokens;
+  const std::vector<float> full = run_.Predict(probe, passage);
+  // Each cut leaves a part of what the one before left, so the text is read once.
+  for (Trial& total : totals_) {
+    run_.Evict(kDefaultCut, {.rule = Selection::Rule::kThreshold, .threshold = static_cast<float>(total.threshold)});
+    total.kept_share += run_.kept_share();
+    total.divergence += MeanDivergence(full, run_.Predict(probe, passage), model_.config.vocab_size);
+  }
+}
+
+double Assessment::SquaredCorrelation() const {
+  double sum = 0;
+  for (const auto& [count, x, y, xx, yy, xy] : moments_) {
+    const double variances = (count * xx - x * x) * (count * yy - y * y);
+    if (variances > 0) sum += std::pow(count * xy - x * y, 2) / variances;
+  }
+  return sum / moments_.size();
+}
+
+std::vector<Assessment::Trial> Assessment::Trials() const {
+  std::vector<Trial> means = totals_;
+  for (Trial& trial : means) trial = {trial.threshold, trial.kept_share / texts_, trial.divergence / texts_};
+  return means;
+}
+
+}  // namespace winnow

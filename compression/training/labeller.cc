@@ -1,0 +1,66 @@
+#include "compression/training/labeller.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "compression/reconstruction.h"
+
+namespace winnow {
+namespace {
+
+// Keeps the logarithm finite where every weight underflowed.
+constexpr float kLeastScore = 1e-12F;
+
+int CacheFor(const Model& model, int longest_text) {
+  const std::vector<TokenId> context = InUserTurn(model, std::vector<TokenId>(longest_text));
+  const Reconstruction longest{.context = context, .begin = static_cast<int>(context.size()) - 1, .continues = true};
+  return context.size() + longest.Replays(*model.text)[0].tokens.size() + longest_text;
+}
+
+}  // namespace
+
+std::vector<TokenId> InUserTurn(const Model& model, std::span<const TokenId> text) {
+  std::vector<TokenId> context = model.text->frame().prefix;
+  context.insert(context.end(), text.begin(), text.end());
+  return context;
+}
+
+Labeller::Labeller(const Model& model, int longest_text, int positions)
+    : model_(model), positions_(positions), run_(model, nullptr, CacheFor(model, longest_text)) {}
+
+Labeller::Examples Labeller::Label(std::span<const TokenId> text) {
+  const ModelConfig& config = model_.config;
+  const std::vector<TokenId> context = InUserTurn(model_, text);
+  const int begin = static_cast<int>(context.size() - text.size());
+  std::vector<int> all(text.size());
+  std::iota(all.begin(), all.end(), begin);
+  Examples examples;
+  std::ranges::sample(all, std::back_inserter(examples.positions), positions_, random_);
+
+  const size_t hidden = config.hidden_size;
+  examples.inputs.assign(config.layers, std::vector<float>(examples.positions.size() * hidden));
+  run_.Read(context, [&](const LayerView& layer) {
+    for (size_t i = 0; i < examples.positions.size(); ++i) {
+      const int row = examples.positions[i] - layer.segment.position;
+      if (row < 0 || row >= layer.segment.rows) continue;
+      layer.kernels.Copy(layer.inputs + row * hidden, hidden * sizeof(float),
+                         &examples.inputs[layer.batch.layer][i * hidden]);
+    }
+  });
+
+  const Reconstruction score{.context = context, .begin = begin, .plus = true};
+  for (const Replay& replay : score.Replays(*model_.text)) run_.Rehearse(replay);
+  const std::vector<std::vector<float>> scores = run_.Scores();
+  for (int layer = 0; layer < config.layers; ++layer) {
+    std::vector<float>& targets = examples.targets.emplace_back();
+    for (const int position : examples.positions) {
+      for (int kv = 0; kv < config.kv_heads; ++kv) {
+        targets.push_back(std::log(std::max(scores[layer * config.kv_heads + kv][position], kLeastScore)));
+      }
+    }
+  }
+  return examples;
+}
+
+}  // namespace winnow

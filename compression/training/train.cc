@@ -1,0 +1,154 @@
+#include "compression/training/train.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <map>
+#include <string>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "compression/training/fit.h"
+#include "model/checkpoint/json_file.h"
+#include "model/status.h"
+
+namespace winnow {
+namespace {
+
+namespace fs = std::filesystem;
+using Layers = std::vector<std::vector<Linear>>;
+
+// One text in this many is held out, up to a limit.
+constexpr int kHoldOutEvery = 8;
+constexpr int kMostHeldOut = 8;
+
+EntryPredictor ToDevice(const Layers& layers, Kernels& kernels) {
+  const auto pack = [&](const Linear& linear) {
+    return kernels.PackMatrix({.dtype = DType::kFloat32,
+                               .outputs = linear.outputs,
+                               .inputs = linear.inputs,
+                               .data = linear.weight.data(),
+                               .bias = linear.bias.data()});
+  };
+  EntryPredictor predictor;
+  for (const std::vector<Linear>& modules : layers) {
+    predictor.layers.push_back({modules.size() > 1 ? pack(modules.front()) : Matrix(), pack(modules.back())});
+  }
+  return predictor;
+}
+
+absl::Status Save(const Layers& layers, const Model& model, const TrainingReport& report, const fs::path& out) {
+  const bool mlp = layers[0].size() > 1;
+  std::map<std::string, StoredTensor> tensors;
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    for (size_t i = 0; i < layers[layer].size(); ++i) {
+      const Linear& linear = layers[layer][i];
+      // In an MLP, module 1 is the GELU.
+      const std::string name = absl::StrCat("layers.", layer, mlp ? absl::StrCat(".", 2 * i) : "");
+      tensors[name + ".weight"] = {.shape = {linear.outputs, linear.inputs}, .bytes = std::as_bytes(std::span(linear.weight))};
+      tensors[name + ".bias"] = {.shape = {linear.outputs}, .bytes = std::as_bytes(std::span(linear.bias))};
+    }
+  }
+  const nlohmann::ordered_json config = {
+      {"model_type", "kvzap"},
+      {"input_dim", model.config.hidden_size},
+      {"output_dim", model.config.kv_heads},
+      {"n_modules", model.config.layers},
+      {"hidden_dim", mlp ? nlohmann::ordered_json(layers[0][0].outputs) : nullptr},
+      {"default_threshold", report.chosen.threshold},
+      {"model", model.name},
+      {"model_fingerprint", model.weights.fingerprint},
+      {"training",
+       {{"texts", report.texts},
+        {"positions", report.positions},
+        {"held_out_texts", report.held_out_texts},
+        {"squared_correlation", report.squared_correlation},
+        {"kept_share", report.chosen.kept_share},
+        {"kl_divergence", report.chosen.divergence}}}};
+  // The configuration first: it is what marks the folder as a predictor's.
+  const fs::path file = out / "config.json";
+  if (!(std::ofstream(file) << config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << '\n' << std::flush)) {
+    return absl::ResourceExhaustedError(absl::StrCat("cannot write ", file.string(), "; is the disk full?"));
+  }
+  return WriteSafetensors(out / "model.safetensors", tensors);
+}
+
+absl::StatusOr<Layers> FitLayers(const Model& model, const std::vector<std::span<const TokenId>>& texts,
+                                 Labeller& labeller, const TrainingOptions& options, TrainingReport& report) {
+  const Fit::Shape shape{model.config.layers, model.config.hidden_size, model.config.kv_heads};
+  const fs::path scratch = options.out / ".examples";
+  std::error_code ignored;  // a failure shows when the files are written
+  const absl::Cleanup remove_scratch = [&] { fs::remove_all(scratch, ignored); };
+  fs::remove_all(scratch, ignored);
+  if (options.mlp) fs::create_directory(scratch, ignored);
+  const std::unique_ptr<Fit> fit =
+      options.mlp ? Fit::Mlp(shape, model.device.threads, scratch) : Fit::Ridge(shape, model.device.threads);
+
+  for (const std::span<const TokenId> text : texts) {
+    const Labeller::Examples examples = labeller.Label(text);
+    for (int layer = 0; layer < shape.layers; ++layer) {
+      RETURN_IF_ERROR(fit->Add(layer, examples.inputs[layer], examples.targets[layer]));
+    }
+    report.positions += static_cast<int>(examples.positions.size());
+    options.progress("Labelling", ++report.texts, texts.size());
+  }
+  Layers layers;
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    layers.push_back(fit->Solve(layer));
+    options.progress("Fitting", layer + 1, shape.layers);
+  }
+  return layers;
+}
+
+}  // namespace
+
+absl::Status PrepareOutput(const fs::path& out) {
+  std::error_code error;
+  fs::create_directories(out, error);
+  if (!error && access(out.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  if (error) {
+    return absl::InvalidArgumentError(absl::StrCat("cannot write to --out ", out.string(), ": ", error.message()));
+  }
+  if (!fs::exists(out / "config.json", error) && !fs::exists(out / "model.safetensors", error)) return absl::OkStatus();
+  const absl::StatusOr<nlohmann::json> config = ReadJsonObject(out / "config.json");
+  if (config.ok() && config->value("model_type", nlohmann::json()) == "kvzap") return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("--out ", out.string(), " holds a checkpoint that is not a predictor; choose another folder"));
+}
+
+absl::StatusOr<TrainingReport> TrainKvZap(const Model& model, const std::vector<std::vector<TokenId>>& texts,
+                                          const TrainingOptions& options) {
+  const int count = static_cast<int>(texts.size());
+  const int spacing = count / std::clamp(count / kHoldOutEvery, 1, kMostHeldOut);
+  std::vector<std::span<const TokenId>> fitted;
+  std::vector<std::span<const TokenId>> held_out;
+  int longest = 0;
+  for (int i = 0; i < count; ++i) {
+    (i % spacing == spacing - 1 ? held_out : fitted).emplace_back(texts[i]);
+    longest = std::max<int>(longest, texts[i].size());
+  }
+
+  TrainingReport report;
+  Labeller labeller(model, longest, options.positions);
+  ASSIGN_OR_RETURN(const Layers layers, FitLayers(model, fitted, labeller, options, report));
+
+  const EntryPredictor predictor = ToDevice(layers, *model.device.kernels);
+  Assessment assessment(model, predictor, longest);
+  for (const std::span<const TokenId> text : held_out) {
+    assessment.Add(text, labeller.Label(text));
+    options.progress("Assessing", ++report.held_out_texts, held_out.size());
+  }
+  report.squared_correlation = assessment.SquaredCorrelation();
+  report.trials = assessment.Trials();
+  report.chosen = report.trials.front();
+  for (const Assessment::Trial& trial : report.trials) {
+    if (trial.divergence > options.max_divergence) break;
+    report.chosen = trial;
+  }
+  RETURN_IF_ERROR(Save(layers, model, report, options.out));
+  return report;
+}
+
+}  // namespace winnow

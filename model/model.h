@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "model/checkpoint/config.h"
+#include "model/device.h"
+#include "model/model_options.h"
+#include "model/text/prompt_builder.h"
+#include "model/weights.h"
+
+namespace winnow {
+
+// A checkpoint on a device.
+struct Model {
+  static absl::StatusOr<Model> Load(const ModelOptions& options);
+
+  std::string name;
+  Device device;
+  ModelConfig config;
+  std::unique_ptr<PromptBuilder> text;
+  Weights weights;
+  // Ids from here on are padding rows of the embedding, which must never be drawn.
+  int drawable_tokens = 0;
+};
+
+}  // namespace winnow

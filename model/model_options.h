@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace winnow {
+
+// Each member is the flag with the same name.
+struct ModelOptions {
+  std::string model = "HuggingFaceTB/SmolLM2-360M-Instruct";
+  std::string revision = "main";
+  std::string default_chat_template_kwargs;  // empty, or a JSON object
+  std::string hf_overrides;                  // empty, or a JSON object
+  bool dummy_weights = false;
+
+  std::string device = "auto";
+  std::string dtype = "auto";
+  std::optional<int> threads;  // unset: the cores that this process may use
+};
+
+}  // namespace winnow

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "model/checkpoint/config.h"
+#include "model/weights.h"
+
+namespace winnow {
+
+// For each layer, a small network from its normed input to one score for each new entry.
+struct EntryPredictor {
+  struct Layer {
+    Matrix hidden;  // followed by a GELU; empty in a linear predictor
+    Matrix output;
+  };
+  std::vector<Layer> layers;
+};
+
+// A layer in mid-pass, once a segment's entries have been stored.
+struct LayerView {
+  Kernels& kernels;
+  const Weights::Layer& weights;
+  const LayerBatch& batch;  // its queries and keys are rotated
+  const Segment& segment;
+  const float* inputs;  // the batch's rows after input_layernorm
+  int input_width;
+};
+
+// The flat input of one forward pass.
+class Batch {
+ public:
+  using Observer = std::function<void(const LayerView&)>;
+
+  // The pass computes logits for the last `outputs` of the tokens. `segment`'s rows are set here.
+  void Add(std::span<const uint32_t> tokens, Segment segment, int outputs, Observer observer = {});
+  void Clear();
+
+ private:
+  friend class Transformer;
+
+  std::vector<uint32_t> tokens_;
+  std::vector<Segment> segments_;
+  std::vector<int> outputs_;
+  std::vector<Observer> observers_;
+};
+
+// Llama, Qwen2 and Qwen3 over the paged cache. It knows nothing of requests or policies.
+class Transformer {
+ public:
+  // Logits are computed this many rows at a time.
+  static constexpr int kLogitRows = 64;
+
+  // Sizes every buffer for batches of up to `max_rows`. The arguments must outlive it;
+  // `predictor` may be null.
+  Transformer(const ModelConfig& config, const Weights& weights, const EntryPredictor* predictor,
+              Kernels& kernels, int max_rows);
+
+  const Heads& heads() const { return heads_; }
+
+  // Stores the batch's entries, whose pages its cells must have already.
+  void Forward(const Batch& batch, const PagePool& pool);
+
+  // [rows][vocab_size] for some of the last pass's outputs; valid until the next call.
+  float* Logits(int first_output, int rows);
+
+ private:
+  void PrepareRotations(const Batch& batch);
+  void Predict(int layer, int rows);
+  // Moves the rows that have outputs to the front, and returns how many they are.
+  int KeepOutputRows(const Batch& batch);
+
+  const ModelConfig& config_;
+  const Weights& weights_;
+  const EntryPredictor* predictor_;
+  Kernels& kernels_;
+  Heads heads_;
+
+  std::vector<float> host_rotations_;
+  std::vector<Segment> output_segments_;
+
+  // On the device, each [max_rows][its width].
+  float* residual_;
+  float* normed_;
+  float* projected_;
+  float* attended_;
+  float* inner_;
+  float* rotations_;
+  float* predictions_;
+  float* logits_;  // [kLogitRows][vocab_size]
+};
+
+}  // namespace winnow

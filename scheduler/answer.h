@@ -1,0 +1,50 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "absl/container/flat_hash_set.h"
+#include "kernels/kernels.h"
+#include "model/model.h"
+#include "model/text/answer_text.h"
+#include "scheduler/validation.h"
+#include "winnow/v1/inference.pb.h"
+
+namespace winnow {
+
+// Turns a request's tokens into the shares of its response, and decides when it is finished.
+class Answer {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  Answer(const v1::GenerateRequest& message, const ValidRequest& valid, Clock::time_point arrival,
+         int64_t seed, const Model& model);
+
+  // Notes the end of the request's first wait.
+  void Start();
+  void AddPromptLogprob(const LogitsRow& row);
+  void AddToken(const LogitsRow& row);
+  void Finish(v1::FinishReason reason) { totals_.set_finish_reason(reason); }
+
+  bool finished() const { return totals_.finish_reason() != v1::FINISH_REASON_UNSPECIFIED; }
+  const std::string& request_id() const { return totals_.request_id(); }
+
+  // What was added since the last call.
+  v1::GenerateResponse TakeShare();
+  // The same with the totals, all but what the cache holds.
+  v1::GenerateResponse TakeLast();
+
+ private:
+  double Elapsed() const { return std::chrono::duration<double>(Clock::now() - arrival_).count(); }
+  void AddText(const AnswerText::Share& text);
+
+  Clock::time_point arrival_;
+  AnswerText text_;
+  absl::flat_hash_set<TokenId> stop_tokens_;
+  uint32_t max_tokens_;
+  v1::GenerateResponse share_;
+  v1::GenerateResponse totals_;
+};
+
+}  // namespace winnow

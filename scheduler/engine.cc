@@ -1,0 +1,149 @@
+#include "scheduler/engine.h"
+
+#include <algorithm>
+#include <atomic>
+#include <new>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "model/status.h"
+#include "scheduler/step_loop.h"
+
+namespace winnow {
+namespace {
+
+// Runs a StepLoop on a thread of its own. Other threads reach it through an inbox, and read the
+// load that it publishes.
+class ThreadedEngine final : public Engine {
+ public:
+  explicit ThreadedEngine(std::unique_ptr<const ServedModel> served)
+      : served_(std::move(served)),
+        description_(served_->Describe()),
+        pool_(served_->capacity.pool_pages),
+        loop_(*served_, pool_),
+        thread_([this] { Run(); }) {}
+
+  ~ThreadedEngine() override { ThreadedEngine::Drain(absl::ZeroDuration()); }
+
+  absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& message,
+                                   std::shared_ptr<Listener> listener) override {
+    const RequestId id = ++last_id_;
+    ASSIGN_OR_RETURN(std::unique_ptr<Request> request, Request::Create(message, id, *served_, pool_));
+    const absl::MutexLock lock(mutex_);
+    if (draining_) return absl::UnavailableError("the server is shutting down");
+    // What surely must wait is refused here and at once; the next plan decides on the rest.
+    const int free_seats = load_.waiting > 0 ? 0 : served_->capacity.planner.seats - load_.running;
+    if (waiting() - free_seats >= served_->max_waiting) return QueueFull(served_->max_waiting);
+    arrivals_.emplace_back(std::move(request), std::move(listener));
+    ++unanswered_;
+    return id;
+  }
+
+  void Cancel(RequestId id) override {
+    const absl::MutexLock lock(mutex_);
+    if (unanswered_ > 0) cancelled_.push_back(id);
+  }
+
+  absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::GenerateRequest& message) const override {
+    ASSIGN_OR_RETURN(const Prompt prompt, ValidatePrompt(message, *served_));
+    v1::TokenizeResponse response;
+    response.mutable_token_ids()->Add(prompt.tokens.begin(), prompt.tokens.end());
+    return response;
+  }
+
+  v1::GetServerInfoResponse Info() const override {
+    v1::GetServerInfoResponse info = description_;
+    const absl::MutexLock lock(mutex_);
+    info.set_running(load_.running);
+    info.set_waiting(waiting());
+    info.set_peak_running(peak_running_);
+    info.mutable_pool()->set_used_bytes(load_.used_pages * served_->capacity.page_bytes);
+    info.mutable_pool()->set_swap_used_bytes(load_.swapped_pages * served_->capacity.page_bytes);
+    return info;
+  }
+
+  void Drain(absl::Duration timeout) override {
+    const absl::MutexLock lock(mutex_);
+    draining_ = true;
+    deadline_ = std::min(deadline_, absl::Now() + timeout);
+    mutex_.Await(absl::Condition(+[](int* unanswered) { return *unanswered == 0; }, &unanswered_));
+  }
+
+ private:
+  int waiting() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return load_.waiting + static_cast<int>(arrivals_.size());
+  }
+  bool awake() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return unanswered_ > 0 || draining_; }
+
+  void Run() {
+    while (PlanStep()) {
+      Publish();
+      loop_.RunStep();
+      Publish();
+    }
+  }
+
+  // Waits for work, reads the inbox and plans. Returns false once the engine has drained.
+  bool PlanStep() ABSL_LOCKS_EXCLUDED(mutex_) {
+    const absl::MutexLock lock(mutex_, absl::Condition(this, &ThreadedEngine::awake));
+    if (unanswered_ == 0) return false;
+    for (auto& [request, listener] : arrivals_) loop_.Add(std::move(request), std::move(listener));
+    arrivals_.clear();
+    for (const RequestId id : cancelled_) loop_.Fail(id, absl::CancelledError("the request was cancelled"));
+    cancelled_.clear();
+    if (draining_ && absl::Now() >= deadline_) {
+      loop_.FailAll(absl::UnavailableError("the server shut down before the answer was finished"));
+    }
+    loop_.PlanStep();
+    load_ = loop_.load();
+    peak_running_ = std::max(peak_running_, load_.running);
+    return true;
+  }
+
+  // The load goes first, so that a client who has its answer sees its pages free.
+  void Publish() ABSL_LOCKS_EXCLUDED(mutex_) {
+    std::vector<StepLoop::Ending> endings = loop_.TakeEndings();
+    {
+      const absl::MutexLock lock(mutex_);
+      load_ = loop_.load();
+    }
+    if (endings.empty()) return;
+    for (StepLoop::Ending& ending : endings) ending.listener->OnEnd(std::move(ending.last));
+    const absl::MutexLock lock(mutex_);
+    unanswered_ -= static_cast<int>(endings.size());
+  }
+
+  const std::unique_ptr<const ServedModel> served_;
+  const v1::GetServerInfoResponse description_;
+  std::atomic<RequestId> last_id_ = 0;
+
+  // The engine thread's.
+  PageAllocator pool_;
+  StepLoop loop_;
+
+  mutable absl::Mutex mutex_;
+  std::vector<std::pair<std::unique_ptr<Request>, std::shared_ptr<Listener>>> arrivals_ ABSL_GUARDED_BY(mutex_);
+  std::vector<RequestId> cancelled_ ABSL_GUARDED_BY(mutex_);
+  int unanswered_ ABSL_GUARDED_BY(mutex_) = 0;
+  StepLoop::Load load_ ABSL_GUARDED_BY(mutex_);
+  int peak_running_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Time deadline_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
+
+  std::jthread thread_;  // last, so that it starts after and ends before all the rest
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Load(const EngineOptions& options) try {
+  ASSIGN_OR_RETURN(std::unique_ptr<const ServedModel> served, ServedModel::Load(options));
+  return std::make_unique<ThreadedEngine>(std::move(served));
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError(
+      "out of memory while loading; lower --kv-cache, --max-num-seqs or --max-num-batched-tokens");
+}
+
+}  // namespace winnow

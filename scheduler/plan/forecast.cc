@@ -1,0 +1,103 @@
+#include "scheduler/plan/forecast.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace winnow {
+namespace {
+
+using Rule = Selection::Rule;
+
+// A sequence's cache as it will be, by the mean length of its cells.
+class Walk {
+ public:
+  explicit Walk(const Sequence& sequence)
+      : cells_(sequence.cells.cells()),
+        position_(sequence.computed),
+        length_(static_cast<double>(sequence.cells.entries()) / cells_ - sequence.replayed),
+        ragged_(sequence.ragged) {}
+
+  int position() const { return position_; }
+  // If every cell's last page were full, and if every ragged cell's held one entry.
+  int64_t least_peak() const { return least_peak_; }
+  int64_t peak() const { return peak_; }
+
+  void GrowTo(int position, int extra = 0) {
+    length_ += position - position_;
+    position_ = position;
+    const double pages = (length_ + extra) / kPageEntries;
+    const auto whole = static_cast<int64_t>(std::ceil(pages)) * cells_;
+    least_peak_ = std::max(least_peak_, ragged_ ? static_cast<int64_t>(pages * cells_) : whole);
+    peak_ = std::max(peak_, ragged_ ? whole + cells_ : whole);
+  }
+
+  void Pass(const Cut& cut, double kept_share) {
+    size_t longest_replay = 0;
+    for (const Replay& replay : cut.replays) longest_replay = std::max(longest_replay, replay.tokens.size());
+    GrowTo(cut.position, static_cast<int>(longest_replay));
+    const Candidates& among = cut.candidates;
+    const double candidates =
+        std::max(std::min<double>(among.span, length_ - among.spared_first) - among.spared_last, 0.0);
+    length_ -= cut.selection.rule == Rule::kThreshold ? candidates * (1 - kept_share)
+                                                      : std::max(candidates - cut.selection.quota, 0.0);
+    ragged_ |= cut.selection.rule != Rule::kPerCell;
+  }
+
+ private:
+  int cells_;
+  int position_;
+  double length_;
+  bool ragged_;
+  int64_t least_peak_ = 0;
+  int64_t peak_ = 0;
+};
+
+}  // namespace
+
+int64_t Forecast::PeakPages(const Sequence& sequence) const {
+  const int end = sequence.max_length - 1;
+  const int horizon = std::min(end, sequence.known + kLookahead);
+  Walk walk(sequence);
+  // Past the horizon a budget repeats itself, so two more cuts show its peak.
+  int beyond = 0;
+  for (auto cut = sequence.cut; cut && cut->position <= end && beyond < 2;
+       cut = sequence.policy->NextCut(cut->position)) {
+    if (cut->position > horizon) {
+      if (cut->selection.rule == Rule::kThreshold) break;
+      ++beyond;
+    }
+    walk.Pass(*cut, kept_shares_[IndexOf(cut->selection.threshold)]);
+  }
+  // With one such cut, the sequence ends before the next.
+  walk.GrowTo(std::max(walk.position(), beyond == 1 ? end : horizon));
+  return std::max(walk.peak(), sequence.cells.pages());
+}
+
+int64_t Forecast::LeastPromptPages(const Sequence& sequence) {
+  Walk walk(sequence);
+  for (auto cut = sequence.cut; cut && cut->position < sequence.known;
+       cut = sequence.policy->NextCut(cut->position)) {
+    walk.Pass(*cut, 0);
+  }
+  walk.GrowTo(sequence.known);
+  return walk.least_peak();
+}
+
+void Forecast::Learn(const Cut& cut, const Cells& before, int64_t entries_dropped) {
+  if (cut.selection.rule != Rule::kThreshold) return;
+  double candidates = 0;
+  for (int cell = 0; cell < before.count; ++cell) {
+    candidates += cut.candidates.End(before.Length(cell)) - cut.candidates.Begin(before.Length(cell));
+  }
+  if (candidates == 0) return;
+  // The share follows about this many of the latest positions.
+  constexpr double kMemory = 512;
+  double& share = kept_shares_[IndexOf(cut.selection.threshold)];
+  share = std::lerp(1 - entries_dropped / candidates, share, std::exp(-candidates / before.count / kMemory));
+}
+
+int Forecast::IndexOf(float threshold) {
+  return static_cast<int>(std::lround((std::clamp(threshold, -16.0F, 16.0F) + 16) * 4));
+}
+
+}  // namespace winnow

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "compression/policy.h"
+#include "scheduler/plan/sequence.h"
+
+namespace winnow {
+
+// Tells how many pages a sequence will need, by walking its policy's cuts.
+//
+// Under a budget that is its true peak. What no budget bounds is an estimate: an answer is assumed
+// to go on for kLookahead tokens, and a threshold to keep the share that it has kept lately.
+class Forecast {
+ public:
+  // Promising every answer its `max_tokens` would leave half of the pool empty. With less than
+  // this, a request would be preempted soon after it was admitted.
+  static constexpr int kLookahead = 128;
+
+  Forecast() { kept_shares_.fill(1); }
+
+  // The most that it will hold from now on.
+  int64_t PeakPages(const Sequence& sequence) const;
+
+  // The least that a new sequence can need to get through its prompt.
+  static int64_t LeastPromptPages(const Sequence& sequence);
+
+  // Notes what a cut of the cells `before` left.
+  void Learn(const Cut& cut, const Cells& before, int64_t entries_dropped);
+
+ private:
+  // Thresholds are logarithms, told apart in quarters from -16 to 16.
+  static constexpr int kThresholds = 129;
+  static int IndexOf(float threshold);
+
+  std::array<double, kThresholds> kept_shares_;
+};
+
+}  // namespace winnow

@@ -1,0 +1,86 @@
+#include "scheduler/served_model.h"
+
+#include <utility>
+
+#include "compression/registry.h"
+#include "model/host.h"
+#include "model/status.h"
+#include "scheduler/validation.h"
+#include "spdlog/spdlog.h"
+
+namespace winnow {
+namespace {
+
+absl::StatusOr<std::optional<KvZapPredictor>> LoadPredictor(const std::string& name, const Model& model) {
+  if (!name.empty()) return KvZapPredictor::Load(name, model);
+  const std::optional<std::string> fallback = KvZapPredictor::DefaultFor(model);
+  if (!fallback) return std::nullopt;
+  absl::StatusOr<KvZapPredictor> predictor = KvZapPredictor::Load(*fallback, model);
+  if (predictor.ok()) return *std::move(predictor);
+  spdlog::warn("starting without KVzap: {}", predictor.status().message());
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<const ServedModel>> ServedModel::Load(const EngineOptions& options) {
+  // A mistake in the flag should not wait for a download. KVzap's needs are checked below.
+  const auto resolve = [&](const PolicyAssets& assets) -> absl::StatusOr<v1::Eviction> {
+    absl::StatusOr<v1::Eviction> eviction = ResolveEviction(options.eviction, assets);
+    if (eviction.ok()) return eviction;
+    return absl::Status(eviction.status().code(), absl::StrCat("--eviction: ", eviction.status().message()));
+  };
+  if (const absl::Status early = resolve({}).status(); absl::IsInvalidArgument(early)) return early;
+
+  auto served = std::make_unique<ServedModel>();
+  served->name = options.served_model_name.empty() ? options.model : options.served_model_name;
+  served->lock_eviction = options.lock_eviction;
+  served->max_waiting = options.max_waiting;
+  ASSIGN_OR_RETURN(served->model, Model::Load(options));
+  const Model& model = served->model;
+  ASSIGN_OR_RETURN(served->capacity, Capacity::Choose(options, model.config,
+                                                      model.device.PageBytes(model.config.head_dim),
+                                                      AvailableMemory()));
+  ASSIGN_OR_RETURN(served->predictor, LoadPredictor(options.kvzap, model));
+  ASSIGN_OR_RETURN(served->default_eviction, resolve(served->assets()));
+  return served;
+}
+
+v1::GetServerInfoResponse ServedModel::Describe() const {
+  const ModelConfig& config = model.config;
+  v1::GetServerInfoResponse info;
+  info.set_model(name);
+  info.set_version(WINNOW_VERSION);
+  info.set_device(model.device.name);
+  info.set_dtype(model.device.dtype_name());
+  info.set_kernels(model.device.kernels->Name());
+  info.set_threads(model.device.threads);
+  for (const std::string& policy : PoliciesOnOffer(assets())) info.add_policies(policy);
+  *info.mutable_default_eviction() = default_eviction;
+
+  v1::ModelShape& shape = *info.mutable_shape();
+  shape.set_architecture(config.architecture);
+  shape.set_layers(config.layers);
+  shape.set_hidden_size(config.hidden_size);
+  shape.set_heads(config.heads);
+  shape.set_kv_heads(config.kv_heads);
+  shape.set_head_dim(config.head_dim);
+  shape.set_intermediate_size(config.intermediate_size);
+  shape.set_vocab_size(config.vocab_size);
+  shape.set_weight_bytes(Weights::Bytes(config, model.device.dtype));
+
+  v1::Limits& limits = *info.mutable_limits();
+  limits.set_max_model_len(capacity.max_model_len);
+  limits.set_max_num_batched_tokens(capacity.planner.step_tokens);
+  limits.set_max_num_seqs(capacity.planner.seats);
+  limits.set_max_waiting(max_waiting);
+  limits.set_max_logprobs(kMaxLogprobs);
+
+  v1::Pool& pool = *info.mutable_pool();
+  pool.set_total_bytes(capacity.pool_pages * capacity.page_bytes);
+  pool.set_bytes_per_token(config.cells() * capacity.page_bytes / kPageEntries);
+  pool.set_swap_total_bytes(capacity.planner.swap_pages * capacity.page_bytes);
+  return info;
+}
+
+}  // namespace winnow

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "compression/kvzap_predictor.h"
+#include "compression/policy_type.h"
+#include "model/model.h"
+#include "scheduler/capacity.h"
+#include "scheduler/engine_options.h"
+
+namespace winnow {
+
+// Everything about an engine that is fixed once it has started. Any thread may read it.
+struct ServedModel {
+  static absl::StatusOr<std::unique_ptr<const ServedModel>> Load(const EngineOptions& options);
+
+  PolicyAssets assets() const { return {model.text.get(), predictor ? &*predictor : nullptr}; }
+
+  // The parts of the server's description that never change.
+  v1::GetServerInfoResponse Describe() const;
+
+  std::string name;
+  Model model;
+  std::optional<KvZapPredictor> predictor;
+  Capacity capacity;
+  v1::Eviction default_eviction;  // resolved
+  bool lock_eviction = false;
+  int max_waiting = 0;
+};
+
+}  // namespace winnow

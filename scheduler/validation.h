@@ -1,0 +1,27 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "kernels/kernels.h"
+#include "model/text/prompt.h"
+#include "scheduler/served_model.h"
+#include "winnow/v1/inference.pb.h"
+
+namespace winnow {
+
+inline constexpr int kMaxLogprobs = 20;
+
+// A request that has passed every check, with the server's defaults applied.
+struct ValidRequest {
+  Prompt prompt;
+  v1::Eviction eviction;
+  SamplingRule sampling;
+  int max_length = 0;  // the prompt and the longest answer
+};
+
+// Errors name the field and its limit.
+absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request, const ServedModel& served);
+
+// Checks the prompt's fields alone, and lets it be of any length.
+absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request, const ServedModel& served);
+
+}  // namespace winnow

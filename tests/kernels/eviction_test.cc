@@ -1,0 +1,123 @@
+#include <cmath>
+#include <vector>
+
+#include "tests/kernels/twins.h"
+
+namespace winnow {
+namespace {
+
+class Eviction : public Twins {
+ protected:
+  // Two layers of cells that are `least` long or up to 40 more.
+  CacheView MakeCache(const Heads& heads, int least, int recent, int themes = 0) {
+    MakePool(heads.dim);
+    std::vector<int32_t> lengths(2 * heads.kv);
+    for (int32_t& length : lengths) length = least + random_() % 41;
+    lengths[0] = least;
+    return {pool_, heads, MakeCells(lengths, themes),
+            {Typed(Random(recent * 2 * heads.query_width(), 2)), recent, 2}, 1003};
+  }
+
+  // Runs a scoring kernel and its twin from the same scores, and compares all scores after.
+  template <typename Function>
+  testing::AssertionResult ScoresMatch(const Cells& cells, float absolute, const Function& score) {
+    const std::vector<float> before = Scores(cells);
+    score(cpu_);
+    const std::vector<float> got = Scores(cells);
+    SetScores(cells, before);
+    score(twin_);
+    if (Scores(cells) == before) return testing::AssertionFailure() << "nothing was scored";
+    return Near(got, Scores(cells), absolute, 1e-4);
+  }
+};
+
+TEST_P(Eviction, RkvScoreMatches) {
+  for (const Heads& heads : kOddHeads) {
+    for (const auto& [span, window, lambda] : {std::tuple(3, 1, 0.1F), {49, 8, 0.0F}, {230, 64, 0.3F}}) {
+      SCOPED_TRACE(testing::Message() << "size " << heads.dim << ", span " << span);
+      const CacheView cache = MakeCache(heads, span, 64, 6);
+      EXPECT_TRUE(ScoresMatch(cache.cells, 1e-7,
+                              [&](Kernels& kernels) { kernels.ScoreRkv(cache, span, window, lambda); }));
+    }
+  }
+}
+
+TEST_P(Eviction, WindowScoreMatches) {
+  for (const Heads& heads : kOddHeads) {
+    for (const auto& [span, queries] : {std::pair(2, 2), {99, 64}}) {
+      const CacheView cache = MakeCache(heads, span, 64);
+      EXPECT_TRUE(ScoresMatch(cache.cells, 1e-9,
+                              [&](Kernels& kernels) { kernels.ScoreWindow(cache, span, queries); }));
+    }
+  }
+}
+
+TEST_P(Eviction, ReconstructionScoreMatches) {
+  for (const Heads& heads : kOddHeads) {
+    for (const auto& [plus, before_chunk] : {std::pair(false, 0), {false, 19}, {true, 2}}) {
+      SCOPED_TRACE(testing::Message() << "size " << heads.dim << ", plus " << plus);
+      constexpr int kFirstRow = 3;
+      constexpr int kRows = 14;
+      constexpr int kHidden = 21;
+      const std::vector<float> inputs = Random((kFirstRow + kRows) * kHidden);
+      // Sums of a few outer products, so that they are Gram matrices.
+      std::vector<float> gram(heads.queries * heads.dim * heads.dim);
+      for (int term = 0; term < 8; ++term) {
+        const std::vector<float> row = Random(heads.query_width());
+        for (size_t i = 0; i < gram.size(); ++i) {
+          gram[i] += row[i / heads.dim] * row[i / heads.dim / heads.dim * heads.dim + i % heads.dim];
+        }
+      }
+      auto* device_gram = cpu_.Allocate<float>(gram.size());
+      cpu_.Copy(gram.data(), gram.size() * sizeof(float), device_gram);
+      const ReconstructionArgs args{.replayed = 25,
+                                    .chunk_distance = 50,
+                                    .chunk_entries = 37,
+                                    .output_gram = plus ? device_gram : nullptr,
+                                    .inputs = plus ? inputs.data() : nullptr,
+                                    .input_width = kHidden};
+      const CacheView cache = MakeCache(heads, before_chunk + 75, 1);
+      // Earlier chunks of the replay have left scores.
+      SetScores(cache.cells, Random(Scores(cache.cells).size(), 0.1));
+      std::vector<float> projected = Random((kFirstRow + kRows) * heads.projected_width(), 2);
+      const Segment segment{cache.cells, kFirstRow, kRows};
+      EXPECT_TRUE(ScoresMatch(cache.cells, 1e-9, [&](Kernels& kernels) {
+        for (const int layer : {0, 1}) {
+          kernels.ScoreReconstruction({pool_, heads, layer, {}, projected.data()}, segment, args);
+        }
+      }));
+    }
+  }
+}
+
+TEST_P(Eviction, EvictMatchesUnderEveryRuleWithTies) {
+  for (int trial = 0; trial < 120; ++trial) {
+    SCOPED_TRACE(trial);
+    std::mt19937 choices(trial);
+    const auto below = [&](int limit) { return static_cast<int>(choices() % limit); };
+    const Candidates candidates{.span = below(120), .spared_first = below(20), .spared_last = below(20)};
+    const Selection selection{.rule = static_cast<Selection::Rule>(trial % 3),
+                              .quota = trial < 9 ? 0 : below(50),
+                              .threshold = below(3) - 1.0F};
+    const auto run = [&](Kernels& kernels) {
+      random_.seed(trial);
+      const CacheView cache = MakeCache({2, 2, 6}, 30, 1);
+      // Coarse scores tie often, and include both zeros.
+      std::vector<float> scores = Random(Scores(cache.cells).size(), trial % 5);
+      for (float& score : scores) score = trial % 2 == 0 ? std::round(score) : score;
+      SetScores(cache.cells, scores);
+      std::vector<int32_t> lengths(cache.cells.count);
+      kernels.Evict(cache, candidates, selection, lengths);
+      const Cells after{cache.cells.count, cache.cells.pages, lengths.data()};
+      std::vector<std::vector<dense::Entry>> cells;
+      for (int cell = 0; cell < after.count; ++cell) cells.push_back(dense::ReadCell(pool_, after, cell));
+      return cells;
+    };
+    ASSERT_TRUE(run(cpu_) == run(twin_));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(EveryTarget, Eviction, Twins::All(), Twins::NameOf);
+
+}  // namespace
+}  // namespace winnow

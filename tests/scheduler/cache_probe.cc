@@ -1,0 +1,59 @@
+// Runs one request in float32 and prints its cache, scores included, for the Python comparisons.
+//
+// usage: cache_probe MODEL [PREDICTOR] < request.json
+
+#include <iostream>
+#include <iterator>
+#include <string>
+
+#include "google/protobuf/util/json_util.h"
+#include "kernels/reference/dense.h"
+#include "model/status.h"
+#include "nlohmann/json.hpp"
+#include "scheduler/runner.h"
+
+namespace winnow {
+namespace {
+
+absl::Status Probe(const EngineOptions& options) {
+  v1::GenerateRequest message;
+  RETURN_IF_ERROR(google::protobuf::util::JsonStringToMessage(
+      std::string(std::istreambuf_iterator<char>(std::cin), {}), &message));
+  ASSIGN_OR_RETURN(const auto served, ServedModel::Load(options));
+  PageAllocator pool(served->capacity.pool_pages);
+  ASSIGN_OR_RETURN(const auto request, Request::Create(message, 1, *served, pool));
+  Planner planner(served->capacity.planner, pool);
+  Runner runner(*served);
+  planner.Add(*request);
+  Plan plan;
+  for (planner.PlanStep(plan); !plan.empty(); planner.PlanStep(plan)) {
+    runner.Submit(plan);
+    planner.Complete(plan, runner.Collect().lengths);
+  }
+
+  nlohmann::json out;
+  out["token_ids"] = std::vector(request->tokens.begin() + request->prompt_length, request->tokens.end());
+  for (int index = 0; index < request->cells.cells(); ++index) {
+    nlohmann::json cell = {{"positions", nlohmann::json::array()}, {"scores", nlohmann::json::array()}};
+    for (const dense::Entry& entry : dense::ReadCell(runner.pool(), request->cells.view(), index)) {
+      cell["positions"].push_back(entry.position);
+      cell["scores"].push_back(entry.score);
+    }
+    out["cells"].push_back(cell);
+  }
+  std::cout << out << '\n';
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace winnow
+
+int main(int argc, char** argv) {
+  winnow::EngineOptions options;
+  options.dtype = "float32";
+  if (argc > 1) options.model = argv[1];
+  if (argc > 2) options.kvzap = argv[2];
+  const absl::Status status = winnow::Probe(options);
+  if (!status.ok()) std::cerr << status << '\n';
+  return status.ok() ? 0 : 1;
+}

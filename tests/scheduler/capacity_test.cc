@@ -1,0 +1,51 @@
+#include "scheduler/capacity.h"
+
+#include "gmock/gmock.h"
+
+namespace winnow {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr int64_t kMiB = int64_t{1} << 20;
+constexpr int64_t kPageBytes = 4096;
+
+absl::StatusOr<Capacity> Choose(const EngineOptions& options, int64_t available_mib) {
+  return Capacity::Choose(options, {.layers = 32, .kv_heads = 5, .max_positions = 8192}, kPageBytes,
+                          available_mib * kMiB);
+}
+
+TEST(Capacity, DefaultsAreFourGibibytesEachOnALargeMachine) {
+  const Capacity capacity = Choose({}, 100000).value();
+  EXPECT_EQ(capacity.pool_pages * kPageBytes, 4096 * kMiB);
+  EXPECT_EQ(capacity.planner.swap_pages, capacity.pool_pages);
+  EXPECT_EQ(capacity.max_model_len, 8192);
+}
+
+TEST(Capacity, DefaultsTogetherFitASmallOne) {
+  for (const int64_t available : {500, 1500, 6000}) {
+    const Capacity capacity = Choose({}, available).value();
+    const int64_t taken = (capacity.pool_pages + capacity.planner.swap_pages) * kPageBytes / kMiB;
+    EXPECT_LE(taken, available - 400);
+    EXPECT_GE(taken, (available - 400) * 9 / 10);
+  }
+}
+
+TEST(Capacity, SeatsNeverOutnumberAStepsTokens) {
+  EngineOptions options;
+  options.max_num_batched_tokens = 3;
+  EXPECT_EQ(Choose(options, 9000)->planner.seats, 3);
+}
+
+TEST(Capacity, RefusalsNameTheirFlag) {
+  EngineOptions options;
+  options.kv_cache = 600 << 10;
+  EXPECT_THAT(Choose(options, 9000).status().message(), HasSubstr("raise --kv-cache"));
+  options.kv_cache = 10000 * kMiB;
+  EXPECT_THAT(Choose(options, 9000).status().message(), HasSubstr("lower --kv-cache"));
+  options.max_model_len = 8193;
+  EXPECT_THAT(Choose(options, 9000).status().message(), HasSubstr("--max-model-len"));
+}
+
+}  // namespace
+}  // namespace winnow

@@ -1,0 +1,181 @@
+#include <array>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "tests/scheduler/simulation.h"
+
+namespace winnow {
+namespace {
+
+using Job = Simulation::Job;
+using Rule = Selection::Rule;
+
+constexpr int64_t PagesFor(int tokens) { return int64_t{Simulation::kCells} * CeilDiv(tokens, kPageEntries); }
+
+// Holds at most 64 entries.
+std::unique_ptr<Policy> SmallBudget() { return std::make_unique<FakePolicy>(64, 32, Selection{.quota = 29}); }
+
+// The same job for the same seed.
+Job& AddRandomJob(Simulation& simulation, uint32_t seed) {
+  std::mt19937 random(seed);
+  const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
+  const int prompt = between(1, 200);
+  const int max_tokens = between(1, 400);
+  std::unique_ptr<Policy> policy = std::make_unique<Policy>();
+  if (const int kind = between(0, 4); kind < 3) {
+    std::vector<int> replays(between(0, 4) / 2);
+    for (int& length : replays) length = between(1, 90);
+    const Selection selection{static_cast<Rule>(kind), between(0, 60), between(5, 10) / 10.0F};
+    const int period = between(0, 3) * between(1, 30);
+    // Replays run once, at a mark.
+    policy = std::make_unique<FakePolicy>(period == 0 ? between(1, prompt) : between(1, 150), period,
+                                          selection, period == 0 ? replays : std::vector<int>());
+  }
+  Job& job = simulation.Add(prompt, max_tokens, std::move(policy), between(-3, 3));
+  job.stop_after = std::min(max_tokens, between(1, 600));
+  return job;
+}
+
+class RandomWorkload : public testing::TestWithParam<size_t> {};
+
+TEST_P(RandomWorkload, EveryRequestEndsWithTheAnswerThatItGetsAlone) {
+  std::array<int, 3> preemptions{};  // by the swap's size
+  std::array<int, 4> cancelled{};    // by state
+  int outgrown = 0;
+  for (uint32_t seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const int step_tokens = 1 + random() % 100;
+    const int64_t pages = PagesFor(250 + random() % 900);
+    const Planner::Limits limits{step_tokens, std::min<int>(step_tokens, 1 + random() % 12),
+                                 std::array<int64_t, 3>{0, pages / 4, 100 * pages}[seed % 3]};
+    Simulation simulation(pages, limits, GetParam());
+    std::vector<Job*> jobs;
+    std::vector<bool> left;
+    while (jobs.size() < 20) {
+      if (random() % 10 == 0) {
+        jobs.push_back(&AddRandomJob(simulation, 100 * seed + jobs.size()));
+        left.push_back(false);
+      }
+      if (const size_t i = random() % 1000; i < jobs.size()) {
+        ++cancelled[static_cast<int>(jobs[i]->state)];
+        simulation.planner().End(*jobs[i]);
+        left[i] = true;
+      }
+      simulation.Step();
+    }
+    ASSERT_NO_FATAL_FAILURE(simulation.RunToEnd());
+
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      Simulation alone(PagesFor(1000), {1000, 1, 0});
+      Job& wanted = AddRandomJob(alone, 100 * seed + i);
+      alone.RunToEnd();
+      if (jobs[i]->outgrew) {
+        ASSERT_GT(wanted.peak_pages, pages) << "it would have fitted";
+      }
+      if (left[i] || jobs[i]->outgrew) wanted.answer.resize(jobs[i]->answer.size());
+      ASSERT_EQ(jobs[i]->answer, wanted.answer) << "job " << i;
+      preemptions[seed % 3] += jobs[i]->preemptions;
+      outgrown += jobs[i]->outgrew ? 1 : 0;
+    }
+  }
+  // The workloads reach what they are meant to.
+  EXPECT_GT(std::ranges::min(preemptions), 20);
+  EXPECT_GT(std::min(cancelled[0], cancelled[1]), 20);
+  EXPECT_GT(outgrown, 5);
+}
+
+INSTANTIATE_TEST_SUITE_P(OnTimeAndAStepLate, RandomWorkload, testing::Values(0, 1));
+
+TEST(Planner, ABudgetIsPromisedWholeAndNoMore) {
+  Simulation simulation(8 * PagesFor(64), {256, 64, 0});
+  std::vector<Job*> jobs(12);
+  for (Job*& job : jobs) job = &simulation.Add(10, 500, SmallBudget());
+  simulation.RunToEnd();
+  EXPECT_EQ(simulation.peak_running(), 8);
+  for (const Job* job : jobs) EXPECT_EQ(job->preemptions, 0);
+}
+
+TEST(Planner, PagesThatACutFreesAdmitTheNextRequestAtOnce) {
+  const auto compressed = [] {
+    return std::make_unique<FakePolicy>(400, 0, Selection{Rule::kAcrossCells, 20}, std::vector{410});
+  };
+  Simulation simulation(PagesFor(1000), {1000, 8, 0});
+  const Job& first = simulation.Add(410, 50, compressed());
+  const Job& second = simulation.Add(410, 50, compressed());
+  simulation.RunToEnd();
+  EXPECT_EQ(first.peak_pages, PagesFor(810));
+  EXPECT_EQ(second.admitted_at, 2);  // after one step of prefill and one of replay
+  EXPECT_EQ(second.preemptions, 0);
+}
+
+TEST(Planner, AdmissionLearnsWhatAThresholdKeeps) {
+  const auto admitted_at_once = [](bool taught) {
+    const auto zap = [] { return std::make_unique<FakePolicy>(64, 64, Selection{Rule::kThreshold, 0, 0.2F}); };
+    Simulation simulation(PagesFor(2000), {4096, 64, 0});
+    if (taught) simulation.Add(2000, 1, zap());
+    simulation.RunToEnd();
+    for (int i = 0; i < 20; ++i) simulation.Add(800, 20, zap());
+    simulation.Step();
+    return simulation.planner().running();
+  };
+  EXPECT_EQ(admitted_at_once(false), 2);
+  EXPECT_GE(admitted_at_once(true), 15);
+}
+
+TEST(Planner, NothingIsAdmittedPastARequestThatWaitsForPages) {
+  Simulation simulation(PagesFor(320), {512, 8, 0});
+  simulation.Add(100, 20);
+  const Job& large = simulation.Add(300, 5);
+  const Job& small = simulation.Add(10, 5);
+  simulation.RunToEnd();
+  EXPECT_GE(small.admitted_at, large.admitted_at);
+  EXPECT_EQ(large.admitted_at, 20);
+}
+
+TEST(Planner, PriorityGoesFirstButStarvesNobody) {
+  Simulation simulation(PagesFor(100), {64, 1, 0});
+  const Job& patient = simulation.Add(5, 1);
+  const Job& urgent = simulation.Add(5, 2, std::make_unique<Policy>(), -1);
+  // A step counts as a second, and urgent requests come faster than they are served.
+  while (patient.answer.empty()) {
+    ASSERT_LT(simulation.steps(), 2000);
+    simulation.Add(5, 2, std::make_unique<Policy>(), std::numeric_limits<int>::min());
+    simulation.Step();
+  }
+  EXPECT_LT(urgent.admitted_at, patient.admitted_at);
+  EXPECT_GT(patient.admitted_at, 600);
+}
+
+TEST(Planner, PreemptionSparesTheHighestRanked) {
+  for (const int64_t swap : {0, 1000}) {
+    Simulation simulation(PagesFor(480), {64, 8, swap});
+    const Job& earlier = simulation.Add(10, 450);
+    const Job& urgent = simulation.Add(10, 450, std::make_unique<Policy>(), -1);
+    simulation.RunToEnd();
+    EXPECT_EQ(urgent.preemptions, 0);
+    EXPECT_EQ(earlier.preemptions, 1);
+    EXPECT_EQ(earlier.answer, urgent.answer);
+  }
+}
+
+TEST(Planner, RunningStreamsGetATokenInEveryStepOfAnotherPrefill) {
+  Simulation simulation(PagesFor(5000), {16, 4, 0});
+  const Job& stream = simulation.Add(3, 200);
+  simulation.Step();
+  simulation.Add(1000, 1, std::make_unique<Policy>(), -5);
+  for (int i = 0; i < 50; ++i) simulation.Step();
+  EXPECT_EQ(stream.answer.size(), 51);
+}
+
+TEST(Forecast, APromptThatIsCutAsItGoesMayBeLargerThanThePool) {
+  Simulation simulation(PagesFor(64), {512, 1, 0});
+  const Job& job = simulation.Add(1000, 3, SmallBudget());
+  EXPECT_EQ(Forecast::LeastPromptPages(job), PagesFor(64));
+  simulation.RunToEnd();
+  EXPECT_EQ(job.answer.size(), 3);
+}
+
+}  // namespace
+}  // namespace winnow
