@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
@@ -53,6 +54,40 @@ bool IsSet(const Json& object, const char* option) {
   return !value.is_null() && value != false && value != 0 &&
          !(value.is_string() && Text(value).empty());
 }
+
+// The model's two long lists. The parser hands them over as it goes, which spares building a tree
+// of a million nodes.
+class Tables {
+ public:
+  std::vector<std::pair<std::string, int64_t>> vocabulary;
+  std::vector<std::string> merge_sides;  // left and right in turn
+
+  // The parser's callback: true if the tree is to keep `parsed`.
+  bool operator()(int depth, Json::parse_event_t event, const Json& parsed) {
+    using enum Json::parse_event_t;
+    if (event == key && depth == 1) in_model_ = Text(parsed) == "model";
+    if (event == key && depth == 2) member_ = Text(parsed);
+    if (!in_model_ || depth < 3) return true;
+    if (member_ == "vocab") {
+      if (event == key) vocabulary.emplace_back(Text(parsed), -1);
+      if (event == value && !vocabulary.empty()) parsed.get_to(vocabulary.back().second);
+      return false;
+    }
+    if (member_ != "merges") return true;
+    if (event == value && depth > 3) {
+      merge_sides.emplace_back(Text(parsed));
+    } else if (event == value) {
+      std::pair<std::string, std::string> sides = absl::StrSplit(Text(parsed), ' ');
+      merge_sides.push_back(std::move(sides.first));
+      merge_sides.push_back(std::move(sides.second));
+    }
+    return event == array_start;
+  }
+
+ private:
+  bool in_model_ = false;
+  std::string member_;
+};
 
 // A stage is absent, one step, or a Sequence that lists its steps under `list`.
 std::vector<Json> StepsOf(const Json& root, const char* stage, const char* list) {
@@ -107,26 +142,27 @@ absl::Status CheckDecoder(const Json& root) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<TokenId> DefineToken(const Json& number, std::string bytes, TokenizerSteps& steps) {
-  const auto id = number.get<int64_t>();
+absl::StatusOr<TokenId> DefineToken(int64_t id, std::string bytes, TokenizerSteps& steps) {
   if (id < 0 || id >= kMaxIds) return Unsupported("the token id ", id);
   if (id >= std::ssize(steps.bytes)) steps.bytes.resize(id + 1);
   steps.bytes[id] = std::move(bytes);
   return static_cast<TokenId>(id);
 }
 
-absl::Status ReadModel(const Json& model, TokenizerSteps& steps) {
+absl::Status ReadModel(const Json& model, const Tables& tables, TokenizerSteps& steps) {
   const std::string type = model.value("type", "BPE");
   if (type != "BPE") return Unsupported("the model ", type);
   for (const char* option :
        {"byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     if (IsSet(model, option)) return Unsupported("BPE with ", option);
   }
-  const auto& vocabulary = model.at("vocab").get_ref<const Json::object_t&>();
-  const Json& merges = model.at("merges");
+  const std::vector<std::string>& sides = tables.merge_sides;
+  if (tables.vocabulary.empty() || !model.at("merges").is_array() || sides.size() % 2 != 0) {
+    return absl::InvalidArgumentError("its vocab or its merges are malformed");
+  }
   steps.bpe = Bpe(IsSet(model, "ignore_merges"));
-  steps.bpe.Reserve(vocabulary.size(), merges.size());
-  for (const auto& [spelling, number] : vocabulary) {
+  steps.bpe.Reserve(tables.vocabulary.size(), sides.size() / 2);
+  for (const auto& [spelling, number] : tables.vocabulary) {
     const std::optional<std::string> bytes = SpelledBytes(spelling);
     ASSIGN_OR_RETURN(const TokenId id, DefineToken(number, bytes.value_or(spelling), steps));
     if (bytes) steps.bpe.AddToken(*bytes, id);
@@ -134,15 +170,13 @@ absl::Status ReadModel(const Json& model, TokenizerSteps& steps) {
   if (IsSet(model, "unk_token") && !steps.bpe.HasEveryByte()) {
     return Unsupported("BPE with an unk_token for missing bytes");
   }
-  for (const Json& merge : merges) {
-    using Sides = std::pair<std::string_view, std::string_view>;
-    const Sides sides = merge.is_string() ? Sides(absl::StrSplit(Text(merge), ' '))
-                                          : Sides(Text(merge.at(0)), Text(merge.at(1)));
-    const std::optional<std::string> left = SpelledBytes(sides.first);
-    const std::optional<std::string> right = SpelledBytes(sides.second);
+  for (size_t i = 0; i < sides.size(); i += 2) {
+    const std::optional<std::string> left = SpelledBytes(sides[i]);
+    const std::optional<std::string> right = SpelledBytes(sides[i + 1]);
     if (!left || !right || !steps.bpe.AddMerge(*left, *right)) {
       return absl::InvalidArgumentError(
-          absl::StrCat("the merge ", merge.dump(), " needs a token that is not in the vocabulary"));
+          absl::StrCat("the merge ", sides[i], " ", sides[i + 1],
+                       " needs a token that is not in the vocabulary"));
     }
   }
   return absl::OkStatus();
@@ -154,8 +188,8 @@ absl::Status ReadAddedTokens(const Json& root, TokenizerSteps& steps) {
     for (const char* option : {"single_word", "lstrip", "rstrip"}) {
       if (IsSet(token, option)) return Unsupported("the added token ", content, " with ", option);
     }
-    ASSIGN_OR_RETURN(const TokenId id,
-                     DefineToken(token.at("id"), SpelledBytes(content).value_or(content), steps));
+    ASSIGN_OR_RETURN(const TokenId id, DefineToken(token.at("id").get<int64_t>(),
+                                                   SpelledBytes(content).value_or(content), steps));
     if (IsSet(token, "special")) steps.special.insert(id);
     if (!IsSet(token, "normalized")) {
       steps.added_before_nfc.Add(content, id);
@@ -190,12 +224,13 @@ absl::Status ReadPostProcessor(const Json& root, TokenizerSteps& steps) {
 
 absl::StatusOr<TokenizerSteps> ReadTokenizerSteps(std::string_view json) {
   try {
-    const Json root = Json::parse(json);
+    Tables tables;
+    const Json root = Json::parse(json, std::ref(tables));
     TokenizerSteps steps;
     RETURN_IF_ERROR(ReadNormalizer(root, steps));
     RETURN_IF_ERROR(ReadPreTokenizer(root, steps));
     RETURN_IF_ERROR(CheckDecoder(root));
-    RETURN_IF_ERROR(ReadModel(root.at("model"), steps));
+    RETURN_IF_ERROR(ReadModel(root.at("model"), tables, steps));
     RETURN_IF_ERROR(ReadAddedTokens(root, steps));
     RETURN_IF_ERROR(ReadPostProcessor(root, steps));
     return steps;
