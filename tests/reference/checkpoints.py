@@ -3,6 +3,7 @@
 The vocabularies and chat templates are the real ones, taken from their makers' Python packages.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -17,6 +18,7 @@ from tokenizers import AddedToken, normalizers, processors
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENIZERS = ("smollm2", "qwen3", "qwen2.5", "llama3.1", "llama3.2", "r1-distill")
+FAMILIES = ("smollm2", "qwen3", "qwen2", "llama")
 
 SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS"
@@ -41,10 +43,10 @@ QWEN_ADDED = _added(
 QWEN3_ADDED = QWEN_ADDED + _added(
     "<tool_response> </tool_response> <think> </think>", special=False
 )
-R1_BOS, R1_EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"  # noqa: RUF001
+R1_BOS, R1_EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
 R1_ADDED = (
     _added(R1_EOS, special=True)
-    + _added("<｜User｜> <｜Assistant｜>", special=False)  # noqa: RUF001
+    + _added("<｜User｜> <｜Assistant｜>", special=False)
     + _added(R1_BOS, special=True)
     + _added("<|EOT|> <think> </think>", special=False)
     + QWEN_ADDED[7:]
@@ -165,6 +167,7 @@ CHECKPOINTS = {
 }
 
 
+@functools.cache
 def smollm2_folder() -> Path:
     """The real SmolLM2-135M-Instruct, in the hub's cache."""
     files = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
@@ -182,6 +185,11 @@ def tokenizer_folder(name: str) -> Path:
 def checkpoint_folder(name: str) -> Path:
     """A whole model folder for one of CHECKPOINTS."""
     return _cached(f"tiny-{name}", lambda folder: _write_checkpoint(name, folder))
+
+
+def model_folder(name: str) -> Path:
+    """The real "smollm2", or one of CHECKPOINTS."""
+    return smollm2_folder() if name == "smollm2" else checkpoint_folder(name)
 
 
 def _cached(name, write):

@@ -1,0 +1,56 @@
+"""Fixtures that several files share. Tests of the server find it through WINNOW_BIN."""
+
+import functools
+
+import pytest
+
+pytest.register_assert_rewrite("oracle", "server")
+
+import checkpoints  # noqa: E402
+import dense  # noqa: E402
+import predictors  # noqa: E402
+from server import FLOAT32, Server  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def small():
+    """The folder of the quickest checkpoint. In float32 a token takes 1,536 bytes of its cache."""
+    return checkpoints.checkpoint_folder("small")
+
+
+@pytest.fixture(scope="session")
+def model(small):
+    return dense.load(small)
+
+
+@pytest.fixture(scope="session")
+def random_predictor(tmp_path_factory):
+    @functools.cache
+    def make(model_folder, kind):
+        return predictors.write_random(tmp_path_factory.mktemp(kind), model_folder, kind)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def shared_server(small, random_predictor):
+    # A step is no multiple of a page or of any buffer, so chunks end at awkward places.
+    flags = (*FLOAT32, "--kv-cache", "24MiB", "--max-num-batched-tokens", 100)
+    with Server(small, *flags, predictor=random_predictor(small, "linear")) as running:
+        yield running
+
+
+@pytest.fixture
+def server(shared_server):
+    """The shared server, which every test must leave with an empty pool."""
+    yield shared_server
+    shared_server.close_streams()
+    shared_server.wait_until_idle()
+
+
+@pytest.fixture(scope="session")
+def smollm2_server():
+    """A real model, with the default type."""
+    flags = ("--kv-cache", "128MiB", "--max-num-batched-tokens", 96)
+    with Server(checkpoints.smollm2_folder(), *flags) as running:
+        yield running

@@ -1,0 +1,84 @@
+"""Prompts, each with the tokens, marks and task that the API's rules give it."""
+
+import random
+from dataclasses import dataclass
+
+QUESTION = "What happened first?"
+
+_WHO = ["The harbour master", "A young surveyor", "Her brother", "The night porter", "Our cook"]
+_DID = ["counted", "repaired", "sold", "painted", "lost", "ordered", "weighed", "carried away"]
+_WHAT = ["lanterns", "copper pipes", "sacks of barley", "maps", "oak barrels", "letters", "nets"]
+_WHEN = ["before dawn", "in the rain", "on market day", "after the flood", "without a word"]
+
+
+@dataclass
+class Prompt:
+    fields: dict  # Of GenerateRequest.
+    tokens: list[int]
+    marks: list[int]
+    task: int = 0  # How many tokens PROTECT_TASK protects.
+    context_end: int | None = None  # Of the named context.
+
+
+def prose(sentences, seed=0):
+    """One invented paragraph, of about 13 tokens a sentence."""
+    rng = random.Random(seed)
+    pick = rng.choice
+    return " ".join(
+        f"{pick(_WHO)} {pick(_DID)} {rng.randrange(2, 99)} {pick(_WHAT)} {pick(_WHEN)}."
+        for _ in range(sentences)
+    )
+
+
+def distinct_tokens(length, seed=0):
+    """Ordinary tokens of any vocabulary. None repeats, so no two first-layer scores tie."""
+    return random.Random(seed).sample(range(300, 49000), length)
+
+
+def raw(tokens, context_tokens=None):
+    if context_tokens is None:
+        return Prompt({"token_ids": tokens}, tokens, [len(tokens) - 1])
+    fields = {"token_ids": tokens, "context_tokens": context_tokens}
+    return Prompt(fields, tokens, [context_tokens], context_end=context_tokens)
+
+
+def raw_prose(model, length, context_tokens=None):
+    return raw(model.encode(prose(length // 8 + 1))[:length], context_tokens)
+
+
+def named_context(model, context):
+    """A chat that asks one question of a named context."""
+    rendered = model.render([{"role": "user", "content": f"{context}\n\n{QUESTION}"}])
+    before, after = map(model.encode, rendered.split(context))
+    head = before + model.encode(context)
+    fields = {"context": context, "messages": [{"role": "user", "content": QUESTION}]}
+    return Prompt(fields, head + after, [len(head)], len(before), len(head))
+
+
+def chat(model, *texts):
+    """A chat with these user texts, each a short paragraph or a document and then one."""
+    messages = []
+    for text in texts:
+        messages += [{"role": "user", "content": text}, {"role": "assistant", "content": "I see."}]
+    messages.pop()
+    rendered = model.render(messages)
+    tokens = model.encode(rendered)
+
+    def position(offset):
+        head = model.encode(rendered[:offset] + "A")[:-1]  # Whitespace splits by what follows it.
+        assert head == tokens[: len(head)], "the test's text must end between two tokens"
+        return len(head)
+
+    marks, end = [], 0
+    for text in texts:
+        end = rendered.index(text, end) + len(text)
+        marks.append(position(end - len(text.split("\n\n")[-1])))
+    first = len(model.encode(texts[0]))
+    task = position(rendered.index(texts[0])) + (first if first <= 512 else 0)
+    return Prompt({"messages": messages}, tokens, marks, task)
+
+
+def document(sentences, seed=0):
+    """A user text that is long enough to count as a document, and ends in a question."""
+    assert sentences >= 45
+    return f"{prose(sentences, seed)}\n\n{QUESTION}"

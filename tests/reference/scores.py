@@ -1,0 +1,87 @@
+"""What the policies rank entries by, with every matrix written out. Shapes are as in dense.py."""
+
+import itertools
+
+import torch
+from torch.nn import functional
+
+REPLAY_CHUNK = 2048
+FIRST_INSTRUCTION = "\n\nRepeat the previous context exactly."
+LATER_INSTRUCTION = "\n\nRepeat the part of the previous context exactly, starting with"
+
+
+def cells(cache):
+    return itertools.product(*map(range, cache.kept.shape[:2]))
+
+
+def attention_logits(queries, keys):
+    return queries @ keys.T / keys.shape[-1] ** 0.5
+
+
+def reconstruction(cache, start, *, first, plus):
+    """KVzip, or KVzip+, for the positions from `start` to the cache's end: [L, H, positions].
+
+    `first` says that the text starts a context, and does not continue one.
+    """
+    model, tokens = cache.model, cache.tokens
+    _, suffix = model.prefix_and_suffix()
+    scores = []
+    for begin in range(start, cache.length, REPLAY_CHUNK):
+        end = min(begin + REPLAY_CHUNK, cache.length)
+        if first and begin == start:
+            instruction = model.encode(FIRST_INSTRUCTION)
+        else:
+            instruction = model.encode(LATER_INSTRUCTION) + tokens[begin - 8 : begin]
+        _, replay = model.forward(instruction + suffix + tokens[begin:end], cache)
+        scores.append(_score_chunk(cache, replay, begin, end, plus))
+    return torch.cat(scores, -1)
+
+
+def _score_chunk(cache, replay, begin, end, plus):
+    layers, heads, group, d = cache.model.shape
+    scores = torch.zeros(layers, heads, end - begin)
+    for layer, head in cells(cache):
+        keys = cache.trace.keys[layer, head]
+        sinks = keys[:begin][cache.kept[layer, head, :begin]][:4]
+        earlier = torch.cat([sinks, keys[begin:end]])
+        logits = attention_logits(
+            replay.queries[layer, head], torch.cat([earlier, replay.keys[layer, head]])
+        )
+        future = torch.ones(logits.shape[1:], dtype=torch.bool).triu(len(earlier) + 1)
+        weights = logits.masked_fill_(future, -torch.inf).softmax(-1)
+        weights = weights[..., len(sinks) : len(earlier)]  # [G, replay, chunk]
+        if plus:
+            o_proj = cache.model.layers[layer].self_attn.o_proj.weight
+            blocks = o_proj.view(-1, heads, group, d)[:, head].permute(1, 2, 0)  # [G, d, hidden]
+            moved = (cache.trace.values[layer, head, begin:end] @ blocks).norm(dim=-1)
+            weights = weights * moved[:, None] / replay.inputs[layer].norm(dim=-1)[:, None]
+        scores[layer, head] = weights.amax((0, 1))
+    return scores
+
+
+def window(cache, start):
+    """SnapKV's score for the positions from `start` to the cache's end: [L, H, positions]."""
+    end = cache.length
+    asking = torch.arange(max(start, end - 64), end)
+    scores = torch.zeros(*cache.kept.shape[:2], end - start)
+    for cell in cells(cache):
+        queries, keys = cache.trace.queries[cell][:, asking], cache.trace.keys[cell][:end]
+        visible = cache.kept[cell][:end] & (torch.arange(end) <= asking[:, None])
+        weights = attention_logits(queries, keys).masked_fill(~visible, -torch.inf).softmax(-1)
+        smooth = functional.avg_pool1d(weights.mean(1)[:, start:], 5, stride=1, padding=2)
+        scores[cell] = smooth.mean(0)
+    return scores
+
+
+def rkv(queries, keys, mix_lambda):
+    """R-KV's score for the oldest n - w of one cell's keys [n, d], given queries [G, w, d]."""
+    n, w = len(keys), queries.shape[1]
+    attention = attention_logits(queries, keys[:-w]).amax(0).softmax(-1).mean(0)
+    importance = functional.max_pool1d(attention[None], 7, stride=1, padding=3)[0]
+
+    units = keys / (keys.norm(dim=-1, keepdim=True) + 1e-8)
+    similarity = (units @ units.T).fill_diagonal_(0)
+    newest_alike = torch.where(similarity > 0.5, torch.arange(n), 0).amax(1)
+    similarity[torch.arange(n), newest_alike] = 0
+    redundancy = similarity.mean(0).softmax(0)[:-w]
+    return mix_lambda * importance - (1 - mix_lambda) * redundancy

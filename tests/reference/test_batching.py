@@ -1,0 +1,82 @@
+"""What is evicted depends on the request alone: not on its batch, its chunks or a preemption."""
+
+import pytest
+
+import cases
+import oracle
+import prompts
+from server import FLOAT32, Server
+
+MIXED = [
+    "streaming",
+    "rkv",
+    "rkv-from-a-short-prompt",
+    "contourkv",
+    "rkv-window-64",
+    "kvzap-threshold",
+    "contourkv-window",
+    "rkv-during-prefill",
+    "contourkv-plus-uniform",
+    "kvzap-budget-during-prefill",
+    "contourkv-then-rkv",
+]
+
+
+@pytest.mark.parametrize("step", [37, 2048])
+def test_all_policies_in_one_batch(small, model, random_predictor, step):
+    batch = [cases.LONG["none"], *(cases.EVICTING[name] for name in MIXED)]
+    batch = [(case, case.prompt(model)) for case in batch]
+    flags = (*FLOAT32, "--kv-cache", "24MiB", "--max-num-batched-tokens", step)
+    with Server(small, *flags, predictor=random_predictor(small, "linear")) as server:
+        streams = server.start_together(
+            *(oracle.request(prompt, case.eviction, case.max_tokens) for case, prompt in batch)
+        )
+        responses = [stream.result() for stream in streams]
+        # In short steps the first answers end before the last prompts start.
+        assert server.info().peak_running >= (len(batch) if step == 2048 else 3)
+        server.wait_until_idle()
+    for (case, prompt), response in zip(batch, responses, strict=True):
+        oracle.check(server, prompt, case.eviction, response)
+
+
+@pytest.fixture(scope="module", params=["4MiB", "0"], ids=["swapped", "run-again"])
+def cramped_server(request, small, random_predictor):
+    flags = (*FLOAT32, "--kv-cache", "1152KiB", "--swap", request.param)
+    with Server(small, *flags, predictor=random_predictor(small, "linear")) as server:
+        assert server.pool_tokens() == 768
+        yield server
+
+
+@pytest.mark.parametrize("name", cases.LONG)
+def test_a_preempted_request_resumes_with_the_cache_that_it_had(cramped_server, model, name):
+    case = cases.LONG[name]
+    prompt = case.prompt(model)
+    grower = prompts.raw(prompts.distinct_tokens(100, seed=1))  # It ends with the whole pool.
+    streams = cramped_server.start_together(
+        oracle.request(grower, {}, 660), oracle.request(prompt, case.eviction, case.max_tokens)
+    )
+    first, second = (stream.result() for stream in streams)
+    cramped_server.wait_until_idle()
+
+    assert (len(first.token_ids), first.cache.preemptions) == (660, 0)
+    assert len(second.token_ids) == case.max_tokens
+    assert second.cache.preemptions > 0
+    oracle.check(cramped_server, prompt, case.eviction, second)
+
+
+def test_a_preempted_request_samples_as_if_alone(cramped_server):
+    sampled = {"token_ids": [300] * 100, "max_tokens": 450, "ignore_eos": True, "seed": 7}
+    sampled |= {"top_k": 2, "frequency_penalty": 0.5}
+    _, preempted = cramped_server.start_together(sampled | {"max_tokens": 660}, sampled)
+    response = preempted.result()
+    assert response.cache.preemptions > 0
+    assert response.token_ids == cramped_server.generate(**sampled).token_ids
+
+
+@pytest.mark.parametrize("name", ["streaming", "rkv", "kvzap"])
+def test_during_prefill_a_prompt_may_be_larger_than_the_pool(cramped_server, name):
+    prompt = prompts.raw(prompts.distinct_tokens(1000))
+    eviction = {name: {"budget": 160, "during_prefill": True}}
+    response = cramped_server.generate(**oracle.request(prompt, eviction, 5))
+    oracle.check(cramped_server, prompt, eviction, response)
+    assert response.cache.peak_bytes < response.cache.full_bytes / 2

@@ -1,0 +1,99 @@
+"""winnow's scores and kept entries, and the dense reference's, equal NVIDIA's kvpress's."""
+
+import functools
+import json
+
+import pytest
+import torch
+
+import cases
+import checkpoints
+import dense
+import policies
+import predictors
+import presses
+import prompts
+import scores
+import server
+
+
+def probe(prompt, eviction, max_tokens, *folders):
+    """The answer's tokens, and each cell's positions and scores as the request ends."""
+    request = prompt.fields | server.GREEDY | {"eviction": eviction, "max_tokens": max_tokens}
+    result = server.run(*folders, program="cache_probe", stdin=json.dumps(request))
+    assert result.returncode == 0, result.stderr
+    output = json.loads(result.stdout)
+    return output["token_ids"], output["cells"]
+
+
+@functools.cache
+def kvzip(name, sentences, plus):
+    model = dense.load(checkpoints.model_folder(name))
+    prompt = prompts.named_context(model, prompts.prose(sentences))
+    return model, prompt, presses.kvzip_scores(model, prompt.tokens[: prompt.marks[0]], plus=plus)
+
+
+def assert_scores_close(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=policies.SCORE_TOLERANCE, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "sentences", "plus"),
+    [
+        ("smollm2", 8, False),
+        ("smollm2", 8, True),
+        ("qwen3", 20, False),
+        ("qwen3", 20, True),
+        ("small", 175, True),  # Two replay chunks.
+    ],
+)
+class TestKvzip:
+    def test_reference(self, name, sentences, plus):
+        model, prompt, expected = kvzip(name, sentences, plus)
+        cache = policies.run(model, prompt.tokens[: prompt.marks[0]], [])
+        actual = scores.reconstruction(cache, prompt.task, first=True, plus=plus)
+        assert_scores_close(actual, expected[..., prompt.task :])
+
+    def test_winnow(self, name, sentences, plus):
+        _, prompt, expected = kvzip(name, sentences, plus)
+        length = prompt.marks[0]
+        score = cases.PLUS if plus else "SCORE_RECONSTRUCTION"
+        eviction = cases.contourkv("NONE", budget=length - 1, window=0, score=score)
+        _, cells = probe(prompt, eviction, 1, checkpoints.model_folder(name))
+
+        compared = 0
+        for cell, theirs in zip(cells, expected.flatten(0, 1), strict=True):
+            positions = torch.tensor(cell["positions"])
+            scored = (positions >= prompt.task) & (positions < length)
+            assert_scores_close(torch.tensor(cell["scores"])[scored], theirs[positions[scored]])
+            compared += scored.sum()
+        assert compared >= len(cells) * (length - prompt.task - 1)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("smollm2", "linear"), ("small", "mlp")])
+class TestKvzap:
+    EVICTION = cases.kvzap(threshold=-4, window=16, sinks=0, buffer=1)
+
+    @pytest.fixture(autouse=True)
+    def _set_up(self, name, kind, random_predictor):
+        self.folder = checkpoints.model_folder(name)
+        self.model = dense.load(self.folder)
+        self.predictor = random_predictor(self.folder, kind)
+        self.prompt = prompts.raw_prose(self.model, 60)
+
+    def kvpress_kept(self, tokens):
+        kept = presses.kvzap_kept(self.model, tokens, self.prompt.marks[0], self.predictor, -4, 16)
+        assert 0.3 < kept.float().mean() < 0.9
+        return kept
+
+    def test_reference(self):
+        tokens = self.prompt.tokens + self.model.encode(prompts.prose(2, seed=1))
+        chosen = policies.make(self.prompt, self.EVICTION, predictors.Predictor(self.predictor))
+        assert torch.equal(policies.run(self.model, tokens, chosen).kept, self.kvpress_kept(tokens))
+
+    def test_winnow(self):
+        answer, cells = probe(self.prompt, self.EVICTION, 24, self.folder, self.predictor)
+        expected = self.kvpress_kept(self.prompt.tokens + answer[:-1]).flatten(0, 1)
+        assert [cell["positions"] for cell in cells] == [
+            kept.nonzero()[:, 0].tolist() for kept in expected
+        ]

@@ -1,0 +1,165 @@
+"""A bad request gets its status, names its field, and disturbs no other."""
+
+import grpc
+import pytest
+from google.protobuf import json_format
+
+import cases
+import oracle
+from server import TIMEOUT, Server, api, refusal
+
+INVALID = grpc.StatusCode.INVALID_ARGUMENT
+HELLO = {"prompt": "Hello there", "max_tokens": 2}
+USER = [{"role": "user", "content": "Hello"}]
+
+# An eviction, and words that the error must have.
+BAD_EVICTIONS = [
+    ({"protect": "PROTECT_PROMPT"}, "protect"),
+    ({"rkv": {}, "protect": 9}, "protect"),
+    ({"rkv": {}, "streaming": {}}, "rkv streaming"),
+    ({"rkv": {}, "kvzap": {}}, "rkv kvzap"),
+    ({"contourkv": {}, "streaming": {}}, "contourkv streaming"),
+    ({"contourkv": {}, "kvzap": {}}, "contourkv kvzap"),
+    ({"kvzap": {}, "streaming": {}}, "kvzap streaming"),
+    ({"contourkv": {}, "rkv": {}, "streaming": {}}, "streaming"),
+    ({"contourkv": {"budget": 100, "keep": 0.5}}, "budget keep"),
+    ({"contourkv": {"keep": 0}}, "keep 1"),
+    ({"contourkv": {"keep": 1.01}}, "keep 1"),
+    ({"contourkv": {"keep": "NaN"}}, "keep"),
+    ({"contourkv": {"budget": 0}}, "budget"),
+    ({"contourkv": {"window": -1}}, "window"),
+    ({"contourkv": {"allocation": 9}}, "allocation"),
+    ({"contourkv": {"score": 9}}, "score"),
+    ({"contourkv": {}, "rkv": {"buffer": 0}}, "buffer 1"),
+    ({"kvzap": {"budget": 500, "threshold": -3}}, "budget threshold"),
+    ({"kvzap": {"budget": 132}}, "budget"),
+    ({"kvzap": {"buffer": 0}}, "buffer 1"),
+    ({"kvzap": {"window": -1}}, "window"),
+    ({"kvzap": {"sinks": -1}}, "sinks"),
+    ({"kvzap": {"threshold": "NaN"}}, "threshold"),
+    ({"kvzap": {"budget": 500, "window": 2**31 - 1, "sinks": 2**31 - 1}}, ""),
+    ({"rkv": {"budget": 8}}, "budget"),
+    ({"rkv": {"budget": -1}}, "budget"),
+    ({"rkv": {"buffer": 0}}, "buffer 1"),
+    ({"rkv": {"window": 0}}, "window 64"),
+    ({"rkv": {"window": 65}}, "window 64"),
+    ({"rkv": {"mix_lambda": 1.5}}, "mix_lambda 1"),
+    ({"rkv": {"mix_lambda": "NaN"}}, "mix_lambda"),
+    ({"streaming": {"budget": 4}}, "budget"),
+    ({"streaming": {"buffer": -1}}, "buffer 1"),
+]
+
+BAD_REQUESTS = [
+    ({}, "prompt token_ids messages"),
+    ({"prompt": "Hello", "token_ids": [5]}, "prompt token_ids"),
+    ({"prompt": "Hello", "messages": USER}, "prompt messages"),
+    ({"prompt": ""}, "prompt"),
+    ({"token_ids": [5, 49152]}, "token_ids 49152"),
+    ({"token_ids": [2**32 - 1]}, "token_ids"),
+    ({"messages": [{"role": "user", "content": "a", "parts": ["b"]}]}, "content parts"),
+    ({"token_ids": [5, 6], "context_tokens": 2}, "context_tokens"),
+    ({"token_ids": [5, 6], "context_tokens": -1}, "context_tokens"),
+    (HELLO | {"context": "Text", "context_tokens": 1}, "context_tokens"),
+    (HELLO | {"model": "another"}, "model another"),
+    (HELLO | {"max_tokens": 0}, "max_tokens 1"),
+    (HELLO | {"temperature": -1}, "temperature 0"),
+    (HELLO | {"temperature": "NaN"}, "temperature"),
+    (HELLO | {"top_p": 0}, "top_p 1"),
+    (HELLO | {"top_p": 1.5}, "top_p 1"),
+    (HELLO | {"top_k": -2}, "top_k"),
+    (HELLO | {"min_p": 1.5}, "min_p 1"),
+    (HELLO | {"presence_penalty": 2.5}, "presence_penalty 2"),
+    (HELLO | {"frequency_penalty": -2.5}, "frequency_penalty 2"),
+    (HELLO | {"repetition_penalty": 0}, "repetition_penalty 0"),
+    (HELLO | {"stop": [""]}, "stop"),
+    (HELLO | {"stop_token_ids": [49152]}, "stop_token_ids"),
+    (HELLO | {"logprobs": -2}, "logprobs"),
+    (HELLO | {"logprobs": 10**6}, "logprobs"),
+    (HELLO | {"prompt_logprobs": 10**6}, "prompt_logprobs"),
+    *((HELLO | {"eviction": eviction}, words) for eviction, words in BAD_EVICTIONS),
+]
+
+
+def assert_refused(server, fields, words, code=INVALID):
+    status, message = refusal(server.generate, **fields)
+    assert status == code, message
+    for word in words.split():
+        assert word in message
+    assert refusal(server.stream(**fields).result) == (status, message)
+
+
+@pytest.mark.parametrize(("fields", "words"), BAD_REQUESTS, ids=str)
+def test_bad_request(server, fields, words):
+    assert_refused(server, fields, words)
+
+
+@pytest.mark.parametrize(
+    "eviction",
+    [
+        {"rkv": {"budget": 2, "window": 1, "buffer": 1}},
+        {"rkv": {"budget": 65, "window": 64}},
+        {"rkv": {"budget": 2**31 - 1, "buffer": 2**31 - 1, "during_prefill": True}},
+        {"streaming": {"budget": 5, "buffer": 1}},
+        {"streaming": {"budget": 2**31 - 1, "buffer": 2**31 - 1}},
+        {"kvzap": {"budget": 133}},
+        {"kvzap": {"budget": 2**31 - 1, "buffer": 2**31 - 1}},
+        {"kvzap": {"threshold": 100, "window": 0, "sinks": 0, "buffer": 1}},  # Empty cells.
+        {"contourkv": {"budget": 1}},
+        {"contourkv": {"budget": 2**31 - 1, "window": 2**31 - 1}},
+        {"contourkv": {"keep": 1e-300}},
+    ],
+    ids=str,
+)
+def test_the_edge_of_each_limit_is_served(server, model, eviction):
+    prompt = cases.text(90)(model)
+    response = server.generate(**oracle.request(prompt, eviction, 4))
+    oracle.check(server, prompt, eviction, response)
+
+
+@pytest.mark.parametrize("inside", ["", "rkv", "contourkv", "kvzap", "streaming"])
+def test_an_unknown_eviction_field_on_the_wire(server, inside):
+    request = json_format.ParseDict(HELLO, api.GenerateRequest())
+    message = getattr(request.eviction, inside) if inside else request.eviction
+    message.MergeFromString(bytes([14 << 3, 1]))  # Field 14, with the value 1.
+    status, details = refusal(server.stub.Generate, request, timeout=TIMEOUT)
+    assert status == INVALID
+    assert "eviction" in details
+    assert "14" in details
+
+
+def test_refusals_disturb_no_other_request(server, model):
+    case = cases.LONG["streaming"]
+    prompt = case.prompt(model)
+    stream = server.stream(**oracle.request(prompt, case.eviction, case.max_tokens))
+    stream.wait_for_more()
+    assert {refusal(server.generate, **fields)[0] for fields, _ in BAD_REQUESTS} == {INVALID}
+    oracle.check(server, prompt, case.eviction, stream.result())
+
+
+def test_kvzap_without_a_predictor_says_how_to_get_one(small):
+    with Server(small, "--kv-cache", "8MiB") as server:
+        fields = HELLO | {"eviction": {"kvzap": {}}}
+        assert_refused(server, fields, "train-kvzap", grpc.StatusCode.FAILED_PRECONDITION)
+        assert "kvzap" not in server.info().policies
+
+
+def test_a_predictor_without_a_default_threshold_needs_one(small, random_predictor):
+    with Server(small, "--kv-cache", "8MiB", predictor=random_predictor(small, "mlp")) as server:
+        assert_refused(server, HELLO | {"eviction": {"kvzap": {}}}, "threshold budget")
+
+
+def test_the_servers_eviction_is_for_requests_that_name_none(small):
+    with Server(small, "--kv-cache", "8MiB", "--eviction", "rkv:budget=32") as server:
+        default = server.info().default_eviction
+        assert (default.rkv.budget, default.rkv.buffer) == (32, 128)
+        assert server.generate(**HELLO).cache.eviction == default
+        assert not server.generate(**HELLO, eviction={}).cache.eviction.ListFields()
+
+
+def test_a_locked_eviction_refuses_any_other(small):
+    flags = ("--kv-cache", "8MiB", "--eviction", "rkv:budget=32", "--lock-eviction")
+    with Server(small, *flags) as server:
+        for other in ({}, {"streaming": {}}, {"rkv": {"budget": 33}}):
+            assert_refused(server, HELLO | {"eviction": other}, "eviction")
+        for same in ({}, {"eviction": {"rkv": {"budget": 32, "window": 8}}}):
+            assert server.generate(**HELLO, **same).cache.eviction.rkv.budget == 32

@@ -1,0 +1,157 @@
+"""How `winnow serve` starts, fails to start, and stops."""
+
+import json
+import socket
+
+import grpc
+import pytest
+
+import cases
+import checkpoints
+import oracle
+from server import (
+    FLOAT32,
+    SERVICE,
+    TIMEOUT,
+    Server,
+    assert_fails_in_one_line,
+    refusal,
+    run,
+    wait_until,
+)
+
+
+def serve(model, *flags, grpc_port=0):
+    return run("serve", "--model", model, "--grpc-port", grpc_port, "--http-port", 0, *flags)
+
+
+def altered_copy(folder, target, name, content):
+    """A copy of `folder` where the file `name` has other bytes, or with None is missing."""
+    for file in folder.iterdir():
+        if file.name != name:
+            (target / file.name).symlink_to(file)
+    if content is not None:
+        (target / name).write_bytes(content)
+    return target
+
+
+def test_it_announces_its_pool_and_a_command_to_try(server):
+    announcement = server.output().replace(",", "")
+    assert str(server.pool_tokens()) in announcement
+    assert " generate " in announcement
+
+
+@pytest.mark.parametrize(
+    ("size", "in_bytes"), [("3MiB", 3 << 20), ("1.5 mib", 3 << 19), ("786432", 3 << 18)]
+)
+def test_sizes(small, size, in_bytes):
+    with Server(small, "--kv-cache", size) as server:
+        assert server.info().pool.total_bytes == in_bytes
+
+
+def test_each_flag_is_also_a_variable_and_the_flag_wins(small):
+    variables = {
+        "WINNOW_KV_CACHE": "3MiB",
+        "WINNOW_SERVED_MODEL_NAME": "tiny",
+        "WINNOW_MAX_NUM_SEQS": "5",
+        "WINNOW_PORT": "tcp://winnow:50051",  # What Kubernetes sets for a Service of that name.
+    }
+    with Server(small, "--max-num-seqs", 7, **variables) as server:
+        info = server.info()
+        assert (info.pool.total_bytes, info.model, info.limits.max_num_seqs) == (3 << 20, "tiny", 7)
+        assert server.generate(prompt="Hello", model="tiny", max_tokens=1).token_ids
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--no-such-flag"], "--no-such-flag"),
+        (["--dtype", "int4"], "dtype bfloat16"),
+        (["--device", "abacus"], "device cpu"),
+        (["--kv-cache", "plenty"], "--kv-cache"),
+        (["--kv-cache", "1KiB"], "--kv-cache"),
+        (["--max-model-len", "0"], "--max-model-len"),
+        (["--max-num-seqs", "0"], "--max-num-seqs"),
+        (["--max-num-batched-tokens", "0"], "--max-num-batched-tokens"),
+        (["--threads", "-1"], "--threads"),
+        (["--eviction", "lru"], "lru rkv"),
+        (["--eviction", "rkv:bugdet=9"], "bugdet budget"),
+        (["--eviction", "contourkv:keep=2"], "keep"),
+        (["--eviction", "kvzap"], "train-kvzap"),
+        (["--hf-overrides", "{"], "--hf-overrides"),
+        (["--default-chat-template-kwargs", "[]"], "--default-chat-template-kwargs"),
+    ],
+    ids=str,
+)
+def test_a_wrong_flag(small, flags, words):
+    assert_fails_in_one_line(serve(small, *flags), *words.split())
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        ({"architectures": ["MambaForCausalLM"], "model_type": "mamba"}, "mamba"),
+        ({"rope_scaling": {"rope_type": "longrope", "factor": 2}}, "longrope"),
+        ({"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({"intermediate_size": 192}, "mlp"),
+        ({"num_hidden_layers": 4}, "layers.3"),
+        ({"num_hidden_layers": 2}, "layers.2"),
+    ],
+    ids=str,
+)
+def test_an_unsupported_or_mismatched_config(small, tmp_path, change, word):
+    config = json.dumps(json.loads((small / "config.json").read_text()) | change).encode()
+    assert_fails_in_one_line(serve(altered_copy(small, tmp_path, "config.json", config)), word)
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
+@pytest.mark.parametrize("fault", ["missing", "cut-short"])
+def test_a_broken_file(small, tmp_path, name, fault):
+    whole = (small / name).read_bytes()
+    content = None if fault == "missing" else whole[: len(whole) // 2]
+    assert_fails_in_one_line(serve(altered_copy(small, tmp_path, name, content)), name)
+
+
+def test_a_folder_that_does_not_exist(tmp_path):
+    assert_fails_in_one_line(serve(tmp_path / "nowhere"), "nowhere")
+
+
+def test_a_predictor_of_another_shape(small, random_predictor):
+    predictor = random_predictor(checkpoints.model_folder("qwen3"), "linear")
+    assert_fails_in_one_line(serve(small, "--kvzap", predictor), str(predictor), "64", "96")
+
+
+def test_a_port_that_another_program_holds(small):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        port = holder.getsockname()[1]
+        assert_fails_in_one_line(serve(small, grpc_port=port), str(port), "--grpc-port")
+
+
+def test_a_port_that_another_winnow_holds(small, server):
+    port = server.address.split(":")[1]
+    assert_fails_in_one_line(serve(small, grpc_port=port), port, "--grpc-port")
+
+
+def test_sigterm_finishes_what_was_accepted_and_refuses_the_rest(small, model):
+    case = cases.EVICTING["rkv"]
+    prompt = case.prompt(model)
+    with Server(small, *FLOAT32, "--kv-cache", "8MiB", "--drain-timeout", TIMEOUT) as server:
+        running = server.block()
+        queued = server.stream(**oracle.request(prompt, case.eviction, case.max_tokens))
+        server.wait_for(running=1, waiting=1)
+
+        server.process.terminate()
+        wait_until(lambda: server.health(SERVICE) == "NOT_SERVING", "readiness to fail")
+        assert refusal(server.generate, prompt="Hello")[0] == grpc.StatusCode.UNAVAILABLE
+        running.wait_for_more()
+        running.cancel()
+        oracle.check(server, prompt, case.eviction, queued.result())
+        assert server.process.wait(TIMEOUT) == 0
+
+
+def test_the_drain_timeout_ends_what_still_runs(small):
+    with Server(small, "--kv-cache", "8MiB", "--drain-timeout", 0) as server:
+        running = server.block()
+        server.process.terminate()
+        assert refusal(running.result)[0] == grpc.StatusCode.UNAVAILABLE
+        assert server.process.wait(TIMEOUT) == 0
