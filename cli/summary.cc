@@ -35,7 +35,7 @@ std::string WhyUnderBudget(const v1::GenerateResponse& response, const Policy& p
 
 std::string WhyKvZapKeptAll(const v1::GenerateResponse& response, const v1::KvZap& policy) {
   if (policy.has_budget()) return WhyUnderBudget(response, policy);
-  const std::string unreached =
+  std::string unreached =
       WhyUnreached(response, int64_t{policy.window()} + policy.sinks() + 1,
                    absl::StrCat("past the window of ", policy.window(), ", which always stays"));
   if (!unreached.empty()) return unreached;

@@ -73,7 +73,7 @@ class Load {
       : client_(client), workload_(workload), earlier_peak_(before.peak_running()) {}
 
   absl::StatusOr<LoadTrace> Run(RequestMaker& maker) {
-    const absl::Cleanup clear_progress = [this] { ShowProgress(""); };
+    const absl::Cleanup clear_progress = [] { ShowProgress(""); };
     absl::Duration pause = kFirstPoll;
     absl::Time next_poll = absl::Now() + pause;
     while (finished() < workload_.requests) {

@@ -289,6 +289,7 @@ TEST_F(ReadyServer, DrainingRefusesNewCallsAndWaitsForSlowReaders) {
   EXPECT_THAT(refusal.error_message(), HasSubstr("draining"));
   EXPECT_TRUE(stream.ReadAll().ok());
   EXPECT_TRUE(stream.text == said + ".");
+  drained.get();
 }
 
 TEST_F(ReadyServer, DrainingGivesUpOnAReaderThatNeverReads) {
