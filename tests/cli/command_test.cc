@@ -45,7 +45,7 @@ class CommandLine : public testing::Test {
                     .flags = {{"model,--model", Text(model_)},
                               {"--http-port,--port", Integer(port_, 0, 65535)},
                               {"--lock", Switch(lock_)},
-                              {"--eviction", Policy(eviction_)},
+                              {"--eviction", EvictionSetting(eviction_)},
                               {"--stop", Texts(stops_)}},
                     .reads_environment = true,
                     .run = absl::OkStatus};
