@@ -28,7 +28,8 @@ def toolchain_flags(compiler: str) -> list[str]:
     """Has clang read the headers that the build's GCC does."""
     sysroot = output(compiler, "-print-sysroot").strip()
     installation = Path(output(compiler, "-print-libgcc-file-name").strip()).parent
-    return [f"--extra-arg=--sysroot={sysroot}", f"--extra-arg=--gcc-install-dir={installation}"]
+    target = output(compiler, "-dumpmachine").strip()
+    return [f"--target={target}", f"--sysroot={sysroot}", f"--gcc-install-dir={installation}"]
 
 
 def read_dependencies(build: Path) -> dict[Path, list[Path]]:
@@ -48,7 +49,8 @@ def check(sources: list[Path], build: Path, cache: Path) -> bool:
     root = Path.cwd()
     version = output("clang-tidy", "--version").partition("Host CPU")[0]
     database = json.loads((build / "compile_commands.json").read_text())
-    entries = {Path(entry["file"]): entry for entry in database}
+    # A file that tests compile a second time is checked as the product compiles it.
+    entries = {Path(entry["file"]): entry for entry in reversed(database)}
     dependencies = read_dependencies(build)
     cache.mkdir(parents=True, exist_ok=True)
 
@@ -56,11 +58,11 @@ def check(sources: list[Path], build: Path, cache: Path) -> bool:
         entry = entries.get(root / source)
         if not entry or build / entry["output"] not in dependencies:
             return f"{source}: no target builds it\n"
-        compile_command = shlex.split(entry["command"])
-        command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", f"-p={build}"]
-        command += [*toolchain_flags(compile_command[0]), str(source)]
+        compiler, *flags = shlex.split(entry["command"].rpartition(" -o ")[0])
+        command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", str(source), "--"]
+        command += [*toolchain_flags(compiler), *flags]
         files = [root / ".clang-tidy", *dependencies[build / entry["output"]]]
-        inputs = [version, *command, *compile_command, *(f"{digest(f)} {f}" for f in files)]
+        inputs = [version, *command, *(f"{digest(f)} {f}" for f in files)]
         key = "\n".join(inputs).replace(str(root), "")
         passed = cache / hashlib.sha256(key.encode()).hexdigest()
         if not passed.exists():
