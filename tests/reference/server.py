@@ -217,7 +217,7 @@ class Server:
 
     def hog(self, priority=0):
         """Sends a request that is promised the whole pool, and runs until it is cancelled."""
-        eviction = {"streaming": {"budget": self.pool_tokens() - 2 * PAGE, "buffer": PAGE}}
+        eviction = {"streaming": {"budget": self.pool_tokens() - PAGE, "buffer": PAGE}}
         return self.stream(token_ids=[300], eviction=eviction, priority=priority, **GREEDY)
 
     def block(self):

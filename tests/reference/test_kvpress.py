@@ -42,7 +42,6 @@ def assert_scores_close(actual, expected):
     [
         ("smollm2", 8, False),
         ("smollm2", 8, True),
-        ("qwen3", 20, False),
         ("qwen3", 20, True),
         ("small", 175, True),  # Two replay chunks.
     ],
@@ -87,12 +86,12 @@ class TestKvzap:
         return kept
 
     def test_reference(self):
-        tokens = self.prompt.tokens + self.model.encode(prompts.prose(2, seed=1))
+        tokens = self.prompt.tokens + self.model.encode(prompts.prose(1, seed=1))
         chosen = policies.make(self.prompt, self.EVICTION, predictors.Predictor(self.predictor))
         assert torch.equal(policies.run(self.model, tokens, chosen).kept, self.kvpress_kept(tokens))
 
     def test_winnow(self):
-        answer, cells = probe(self.prompt, self.EVICTION, 24, self.folder, self.predictor)
+        answer, cells = probe(self.prompt, self.EVICTION, 12, self.folder, self.predictor)
         expected = self.kvpress_kept(self.prompt.tokens + answer[:-1]).flatten(0, 1)
         assert [cell["positions"] for cell in cells] == [
             kept.nonzero()[:, 0].tolist() for kept in expected

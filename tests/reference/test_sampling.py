@@ -16,9 +16,12 @@ PROMPT = prompts.raw(prompts.distinct_tokens(20, seed=2))
 SHORT = PROMPT.fields | {"max_tokens": 24, "ignore_eos": True}
 
 
+def answer_cache(model, response):
+    return policies.run(model, PROMPT.tokens + response.token_ids[:-1], [])
+
+
 def answer_logits(model, response):
-    cache = policies.run(model, PROMPT.tokens + response.token_ids[:-1], [])
-    return cache.logits(slice(len(PROMPT.tokens) - 1, None))
+    return answer_cache(model, response).logits(slice(len(PROMPT.tokens) - 1, None))
 
 
 @pytest.mark.parametrize("seed", [0, -1, 2**63 - 1])
@@ -116,9 +119,7 @@ def test_logprobs_come_from_the_raw_logits(server, model):
     response = server.generate(
         **SHORT, logprobs=most, temperature=0.3, top_k=5, repetition_penalty=0.5
     )
-    oracle.check_logprobs(
-        policies.run(model, PROMPT.tokens + response.token_ids, []), PROMPT, response
-    )
+    oracle.check_logprobs(answer_cache(model, response), PROMPT, response)
     expected = answer_logits(model, response).log_softmax(-1).topk(most).values
     oracle.assert_close(torch.stack([oracle.values(i.top) for i in response.logprobs]), expected)
 
