@@ -12,7 +12,8 @@ int Spare(int length) { return RoundUp(length, kPageEntries) - length; }
 
 }  // namespace
 
-CellTable::CellTable(int cells, PageAllocator& allocator) : allocator_(allocator), by_spare_(cells) {
+CellTable::CellTable(int cells, PageAllocator& allocator)
+    : allocator_(allocator), by_spare_(cells) {
   SetLengths(std::vector<int32_t>(cells));
 }
 
@@ -63,7 +64,8 @@ std::vector<PageId> CellTable::Unload() {
 std::vector<PageId> CellTable::Load() {
   CHECK(!loaded_);
   std::vector<PageId> held;
-  allocator_.Take(pages(), [&](std::span<const PageId> fresh) { held.assign(fresh.begin(), fresh.end()); });
+  allocator_.Take(pages(),
+                  [&](std::span<const PageId> fresh) { held.assign(fresh.begin(), fresh.end()); });
   auto next = held.begin();
   for (int cell = 0; cell < cells(); ++cell) {
     for (int index = 0; index < CellPages(cell); ++index) PageAt(cell, index) = *next++;

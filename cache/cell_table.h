@@ -30,7 +30,9 @@ class CellTable {
   int64_t pages() const { return PagesAt(reserved_); }
   bool loaded() const { return loaded_; }
   // What pages() would be after Append(entries).
-  int64_t PagesAfter(int entries) const { return PagesAt(std::max(appended_ + entries, reserved_)); }
+  int64_t PagesAfter(int entries) const {
+    return PagesAt(std::max(appended_ + entries, reserved_));
+  }
 
   // Adds as many entries to every cell. The allocator must have the pages.
   void Append(int entries);
@@ -52,7 +54,9 @@ class CellTable {
            spare_below_[appended % kPageEntries];
   }
   int CellPages(int cell) const { return CeilDiv(cut_lengths_[cell] + reserved_, kPageEntries); }
-  PageId& PageAt(int cell, int index) { return pages_[static_cast<size_t>(index) * cells() + cell]; }
+  PageId& PageAt(int cell, int index) {
+    return pages_[static_cast<size_t>(index) * cells() + cell];
+  }
   void SetLengths(std::span<const int32_t> lengths);
 
   PageAllocator& allocator_;
@@ -66,7 +70,7 @@ class CellTable {
   int64_t cut_entries_ = 0;
   int64_t cut_pages_ = 0;
   int longest_ = 0;
-  std::vector<int> by_spare_;                         // the cells, least spare first
+  std::vector<int> by_spare_;                        // the cells, least spare first
   std::array<int, kPageEntries + 1> spare_below_{};  // how many cells have less than the index
 };
 

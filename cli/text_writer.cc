@@ -34,19 +34,25 @@ constexpr auto kForms = std::to_array<std::string_view>({
     "Write a diary entry about $0 that mentions a few codes and numbers to remember.",
 });
 constexpr auto kTopics = std::to_array<std::string_view>({
-    "railways",        "bread baking",  "volcanoes",      "chess",          "hospitals",
-    "ancient Rome",    "beekeeping",    "satellites",     "jazz",           "insurance",
-    "deep-sea fishing", "databases",    "elections",      "gardening",      "football",
-    "vaccines",        "bridges",       "libraries",      "the weather",    "airports",
-    "photography",     "wind farms",    "mountain rescue", "schools",       "prime numbers",
-    "shipping",        "theatre",       "wolves",         "small businesses",
+    "railways",      "bread baking",     "volcanoes",
+    "chess",         "hospitals",        "ancient Rome",
+    "beekeeping",    "satellites",       "jazz",
+    "insurance",     "deep-sea fishing", "databases",
+    "elections",     "gardening",        "football",
+    "vaccines",      "bridges",          "libraries",
+    "the weather",   "airports",         "photography",
+    "wind farms",    "mountain rescue",  "schools",
+    "prime numbers", "shipping",         "theatre",
+    "wolves",        "small businesses",
 });
 
 class Passage final : public Listener {
  public:
   std::future<absl::StatusOr<v1::GenerateResponse>> Whole() { return whole_.get_future(); }
 
-  void OnShare(v1::GenerateResponse share) override { absl::StrAppend(&text_, share.reasoning(), share.text()); }
+  void OnShare(v1::GenerateResponse share) override {
+    absl::StrAppend(&text_, share.reasoning(), share.text());
+  }
 
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
     if (last.ok()) last->set_text(absl::StrCat(text_, last->reasoning(), last->text()));
@@ -59,7 +65,8 @@ class Passage final : public Listener {
 };
 
 v1::GenerateRequest MakeRequest(int index, bool chat, int max_tokens) {
-  const std::string task = absl::Substitute(kForms[index % kForms.size()], kTopics[index % kTopics.size()]);
+  const std::string task =
+      absl::Substitute(kForms[index % kForms.size()], kTopics[index % kTopics.size()]);
   v1::GenerateRequest request;
   if (chat) {
     v1::Message& message = *request.add_messages();
@@ -85,12 +92,15 @@ absl::StatusOr<std::string> WriteVariedText(const ModelOptions& model, int token
   std::string text;
   // Some passages end early, so it takes rounds.
   for (int written = 0, index = 0; written < tokens;) {
-    const int count = std::min((tokens - written) / kPassageTokens * 5 / 4 + 1, options.max_waiting);
+    const int count =
+        std::min((tokens - written) / kPassageTokens * 5 / 4 + 1, options.max_waiting);
     std::vector<std::future<absl::StatusOr<v1::GenerateResponse>>> passages;
     for (int i = 0; i < count; ++i) {
       const auto passage = std::make_shared<Passage>();
       passages.push_back(passage->Whole());
-      RETURN_IF_ERROR(engine->Submit(MakeRequest(index++, chat, std::min(tokens, kPassageTokens)), passage).status());
+      RETURN_IF_ERROR(
+          engine->Submit(MakeRequest(index++, chat, std::min(tokens, kPassageTokens)), passage)
+              .status());
     }
     for (size_t i = 0; i < passages.size() && written < tokens; ++i) {
       ASSIGN_OR_RETURN(const v1::GenerateResponse response, passages[i].get());

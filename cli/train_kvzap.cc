@@ -39,7 +39,8 @@ class StageProgress {
     const absl::Time now = absl::Now();
     if (done < total && now - last_ < absl::Seconds(5)) return;
     last_ = now;
-    std::cerr << absl::StrFormat("[%5.0f s] %s: %d of %d\n", absl::ToDoubleSeconds(now - start_), stage, done, total);
+    std::cerr << absl::StrFormat("[%5.0f s] %s: %d of %d\n", absl::ToDoubleSeconds(now - start_),
+                                 stage, done, total);
   }
 
  private:
@@ -48,23 +49,26 @@ class StageProgress {
 };
 
 // Cuts each document into equal texts of about `length` tokens, and at most a quarter more.
-absl::StatusOr<std::vector<std::vector<TokenId>>> CutIntoTexts(const std::vector<std::string>& documents,
-                                                               const Tokenizer& tokenizer, int length) {
+absl::StatusOr<std::vector<std::vector<TokenId>>> CutIntoTexts(
+    const std::vector<std::string>& documents, const Tokenizer& tokenizer, int length) {
   std::vector<std::vector<TokenId>> texts;
   for (const std::string& document : documents) {
     ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, tokenizer.EncodeText(document));
     const int64_t size = tokens.size();
     if (size < kShortestText) continue;
-    const int64_t count = std::max((size + length / 2) / length, CeilDiv<int64_t>(size, length + length / 4));
+    const int64_t count =
+        std::max((size + length / 2) / length, CeilDiv<int64_t>(size, length + length / 4));
     for (int64_t i = 0; i < count; ++i) {
-      texts.emplace_back(tokens.begin() + size * i / count, tokens.begin() + size * (i + 1) / count);
+      texts.emplace_back(tokens.begin() + size * i / count,
+                         tokens.begin() + size * (i + 1) / count);
     }
   }
   if (texts.size() >= 2) return texts;
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "too little text: it makes %d texts of %d to %d tokens, and one to fit and one to test on are needed; "
-      "give more files, or lower --text-tokens",
-      texts.size(), kShortestText, length + length / 4));
+  return absl::InvalidArgumentError(
+      absl::StrFormat("too little text: it makes %d texts of %d to %d tokens, and one to fit and "
+                      "one to test on are needed; "
+                      "give more files, or lower --text-tokens",
+                      texts.size(), kShortestText, length + length / 4));
 }
 
 void Print(const TrainingReport& report, const Settings& settings, double max_divergence) {
@@ -74,19 +78,23 @@ void Print(const TrainingReport& report, const Settings& settings, double max_di
       "  threshold   kept  KL divergence\n",
       report.positions, report.texts, report.held_out_texts, report.squared_correlation);
   for (const Assessment::Trial& trial : report.trials) {
-    std::cout << absl::StrFormat("  %9.2f  %4.0f%%  %13.4f%s\n", trial.threshold, 100 * trial.kept_share,
-                                 trial.divergence, trial.threshold == report.chosen.threshold ? "  default" : "");
+    std::cout << absl::StrFormat("  %9.2f  %4.0f%%  %13.4f%s\n", trial.threshold,
+                                 100 * trial.kept_share, trial.divergence,
+                                 trial.threshold == report.chosen.threshold ? "  default" : "");
   }
   if (report.chosen.divergence > max_divergence) {
-    std::cout << absl::StrFormat("\nNone stays within a divergence of %g: train on more text.\n", max_divergence);
+    std::cout << absl::StrFormat("\nNone stays within a divergence of %g: train on more text.\n",
+                                 max_divergence);
   }
-  std::cout << "\nTo use it: winnow serve --model " << settings.model.model << " --kvzap " << settings.out << '\n';
+  std::cout << "\nTo use it: winnow serve --model " << settings.model.model << " --kvzap "
+            << settings.out << '\n';
 }
 
 absl::Status Train(const Settings& settings) {
   ExitOnStopSignal();
   if (settings.kind != "linear" && settings.kind != "mlp") {
-    return absl::InvalidArgumentError(absl::StrCat("--kind must be linear or mlp, not ", settings.kind));
+    return absl::InvalidArgumentError(
+        absl::StrCat("--kind must be linear or mlp, not ", settings.kind));
   }
   StageProgress progress;
   TrainingOptions options{.out = settings.out,
@@ -94,7 +102,8 @@ absl::Status Train(const Settings& settings) {
                           .positions = settings.positions,
                           .progress = std::ref(progress)};
   options.max_divergence = settings.max_kl.value_or(options.max_divergence);
-  if (!(options.max_divergence > 0)) return absl::InvalidArgumentError("--max-kl must be more than 0");
+  if (!(options.max_divergence > 0))
+    return absl::InvalidArgumentError("--max-kl must be more than 0");
 
   std::vector<std::string> documents;
   for (const std::string& file : settings.files) {
@@ -103,12 +112,14 @@ absl::Status Train(const Settings& settings) {
   RETURN_IF_ERROR(PrepareOutput(options.out));
   if (documents.empty()) {
     const int tokens = settings.texts * settings.text_tokens;
-    ASSIGN_OR_RETURN(documents.emplace_back(), WriteVariedText(settings.model, tokens, [&](int written) {
+    ASSIGN_OR_RETURN(documents.emplace_back(),
+                     WriteVariedText(settings.model, tokens, [&](int written) {
                        progress("Writing tokens", written, tokens);
                      }));
   }
   ASSIGN_OR_RETURN(const Model model, Model::Load(settings.model));
-  ASSIGN_OR_RETURN(const auto texts, CutIntoTexts(documents, model.text->tokenizer(), settings.text_tokens));
+  ASSIGN_OR_RETURN(const auto texts,
+                   CutIntoTexts(documents, model.text->tokenizer(), settings.text_tokens));
   ASSIGN_OR_RETURN(const TrainingReport report, TrainKvZap(model, texts, options));
   Print(report, settings, options.max_divergence);
   return absl::OkStatus();
@@ -119,12 +130,15 @@ absl::Status Train(const Settings& settings) {
 Command TrainKvZapCommand() {
   const auto settings = std::make_shared<Settings>();
   std::vector<Flag> flags = {
-      {"files", Paths(settings->files), "UTF-8 texts to train on. With none, the model writes its own."},
+      {"files", Paths(settings->files),
+       "UTF-8 texts to train on. With none, the model writes its own."},
       {"--model", Text(settings->model.model), "A name on the Hugging Face hub, or a folder."},
       {"--out", Path(settings->out), "The folder to write the predictor to.", true},
       {"--kind", Text(settings->kind), "linear or mlp. An MLP needs far more text."},
-      {"--texts", Integer(settings->texts, 2, 100000), "How many texts the model writes, given no files."},
-      {"--text-tokens", Integer(settings->text_tokens, 2 * kShortestText, 16384), "The length of a text."},
+      {"--texts", Integer(settings->texts, 2, 100000),
+       "How many texts the model writes, given no files."},
+      {"--text-tokens", Integer(settings->text_tokens, 2 * kShortestText, 16384),
+       "The length of a text."},
       {"--positions", Integer(settings->positions, 2), "The most examples to take from one text."},
       {"--max-kl", Number(settings->max_kl),
        absl::StrCat("The default threshold is the highest within this divergence. Default: ",

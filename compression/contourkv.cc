@@ -36,7 +36,8 @@ absl::Status Resolve(v1::Eviction& eviction, const PolicyAssets& /*assets*/) {
                           "reconstruction, reconstruction_plus or window", own.score()));
   return own.has_budget()
              ? Require(own.budget() >= 1, "contourkv.budget", "at least 1", own.budget())
-             : Require(own.keep() > 0 && own.keep() <= 1, "contourkv.keep", "in (0, 1]", own.keep());
+             : Require(own.keep() > 0 && own.keep() <= 1, "contourkv.keep", "in (0, 1]",
+                       own.keep());
 }
 
 int BudgetFor(const v1::ContourKv& own, int context) {
@@ -84,9 +85,12 @@ class ContourKv final : public Policy {
     const int head = cuts_.empty() ? std::min(std::max(text_begin, kSinks) - begin, budget / 4) : 0;
     const int tail = std::min(own.window(), budget / 4);
     Cut cut{.position = mark,
-            .candidates = {.span = mark - begin, .spared_first = scope.untouched + head, .spared_last = tail},
-            .selection = {.rule = own.allocation() == v1::ALLOCATION_UNIFORM ? Selection::Rule::kPerCell
-                                                                             : Selection::Rule::kAcrossCells,
+            .candidates = {.span = mark - begin,
+                           .spared_first = scope.untouched + head,
+                           .spared_last = tail},
+            .selection = {.rule = own.allocation() == v1::ALLOCATION_UNIFORM
+                                      ? Selection::Rule::kPerCell
+                                      : Selection::Rule::kAcrossCells,
                           .quota = budget - head - tail}};
     if (by_window_) {
       cut.scorer = this;

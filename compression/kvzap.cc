@@ -26,10 +26,12 @@ absl::Status Resolve(v1::Eviction& eviction, const PolicyAssets& assets) {
   RETURN_IF_ERROR(Require(own.window() >= 0, "kvzap.window", "at least 0", own.window()));
   RETURN_IF_ERROR(Require(own.sinks() >= 0, "kvzap.sinks", "at least 0", own.sinks()));
   RETURN_IF_ERROR(Require(own.buffer() >= 1, "kvzap.buffer", "at least 1", own.buffer()));
-  RETURN_IF_ERROR(Require(!std::isnan(own.threshold()), "kvzap.threshold", "a number", own.threshold()));
+  RETURN_IF_ERROR(
+      Require(!std::isnan(own.threshold()), "kvzap.threshold", "a number", own.threshold()));
   const int64_t spared = int64_t{own.window()} + own.sinks();
   RETURN_IF_ERROR(Require(!own.has_budget() || own.budget() > spared, "kvzap.budget",
-                          absl::StrCat("more than the window and the sinks, ", spared), own.budget()));
+                          absl::StrCat("more than the window and the sinks, ", spared),
+                          own.budget()));
   if (!assets.predictor) {
     return absl::FailedPreconditionError(
         "this server has no KVzap predictor for its model; make one with `winnow train-kvzap "
@@ -58,7 +60,8 @@ class KvZap final : public Policy {
       const int quota = Capped(own.budget()) - window_ - (spared_first_ - scope.untouched);
       selection_ = {.rule = Selection::Rule::kAcrossCells, .quota = quota};
     } else {
-      selection_ = {.rule = Selection::Rule::kThreshold, .threshold = static_cast<float>(own.threshold())};
+      selection_ = {.rule = Selection::Rule::kThreshold,
+                    .threshold = static_cast<float>(own.threshold())};
     }
   }
 

@@ -41,13 +41,14 @@ absl::StatusOr<int> CheckShape(const nlohmann::json& json, const ModelConfig& mo
                                      {"n_modules", model.layers}}) {
     if (field(name) == wanted) continue;
     return absl::InvalidArgumentError(absl::StrFormat(
-        "its %s is %s, but the model needs %d; make one for this model with `winnow train-kvzap`", name,
-        field(name).dump(), wanted));
+        "its %s is %s, but the model needs %d; make one for this model with `winnow train-kvzap`",
+        name, field(name).dump(), wanted));
   }
   const nlohmann::json width = field("hidden_dim");
   if (width.is_null()) return 0;
   if (width.is_number_integer() && width > 0 && width <= 1 << 20) return width.get<int>();
-  return absl::InvalidArgumentError(absl::StrCat("its hidden_dim is ", width.dump(), ", not null or a size"));
+  return absl::InvalidArgumentError(
+      absl::StrCat("its hidden_dim is ", width.dump(), ", not null or a size"));
 }
 
 absl::StatusOr<KvZapPredictor> LoadFolder(const fs::path& folder, const Model& model) {
@@ -55,10 +56,12 @@ absl::StatusOr<KvZapPredictor> LoadFolder(const fs::path& folder, const Model& m
   ASSIGN_OR_RETURN(const nlohmann::json json, ReadJsonObject(folder / "config.json"));
   ASSIGN_OR_RETURN(const int width, CheckShape(json, config));
   KvZapPredictor predictor;
-  if (const nlohmann::json threshold = json.value("default_threshold", nlohmann::json()); threshold.is_number()) {
+  if (const nlohmann::json threshold = json.value("default_threshold", nlohmann::json());
+      threshold.is_number()) {
     predictor.default_threshold = threshold.get<double>();
   } else if (!threshold.is_null()) {
-    return absl::InvalidArgumentError(absl::StrCat("its default_threshold is ", threshold.dump(), ", not a number"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("its default_threshold is ", threshold.dump(), ", not a number"));
   }
 
   ASSIGN_OR_RETURN(Safetensors file, Safetensors::Open(folder));
@@ -70,9 +73,10 @@ absl::StatusOr<KvZapPredictor> LoadFolder(const fs::path& folder, const Model& m
   for (int layer = 0; layer < config.layers; ++layer) {
     const std::string name = absl::StrCat("layers.", layer);
     predictor.network.layers.push_back(
-        width == 0 ? EntryPredictor::Layer{.output = load(name, config.kv_heads, config.hidden_size)}
-                   : EntryPredictor::Layer{.hidden = load(name + ".0", width, config.hidden_size),
-                                           .output = load(name + ".2", config.kv_heads, width)});
+        width == 0
+            ? EntryPredictor::Layer{.output = load(name, config.kv_heads, config.hidden_size)}
+            : EntryPredictor::Layer{.hidden = load(name + ".0", width, config.hidden_size),
+                                    .output = load(name + ".2", config.kv_heads, width)});
   }
   RETURN_IF_ERROR(loader.Finish());
   return predictor;
@@ -82,10 +86,12 @@ absl::StatusOr<KvZapPredictor> LoadFolder(const fs::path& folder, const Model& m
 
 absl::StatusOr<KvZapPredictor> KvZapPredictor::Load(const std::string& name, const Model& model) {
   const absl::StatusOr<fs::path> folder = FetchCheckpoint(name, "", Files::kPredictor);
-  absl::StatusOr<KvZapPredictor> predictor = folder.ok() ? LoadFolder(*folder, model) : folder.status();
+  absl::StatusOr<KvZapPredictor> predictor =
+      folder.ok() ? LoadFolder(*folder, model) : folder.status();
   if (!predictor.ok()) {
-    return absl::Status(predictor.status().code(), absl::StrCat("cannot use the KVzap predictor ", name,
-                                                                ": ", predictor.status().message()));
+    return absl::Status(
+        predictor.status().code(),
+        absl::StrCat("cannot use the KVzap predictor ", name, ": ", predictor.status().message()));
   }
   for (const Published& published : kPublished) {
     if (name == published.predictor && !predictor->default_threshold) {
@@ -102,7 +108,8 @@ std::optional<std::string> KvZapPredictor::DefaultFor(const Model& model) {
   const fs::path prefix = fs::read_symlink("/proc/self/exe", absent).parent_path().parent_path();
   for (const auto& entry : fs::directory_iterator(prefix / "share/winnow/predictors", absent)) {
     const absl::StatusOr<nlohmann::json> json = ReadJsonObject(entry.path() / "config.json");
-    if (json.ok() && json->value("model_fingerprint", nlohmann::json()) == model.weights.fingerprint) {
+    if (json.ok() &&
+        json->value("model_fingerprint", nlohmann::json()) == model.weights.fingerprint) {
       return entry.path();
     }
   }

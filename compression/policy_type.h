@@ -51,7 +51,8 @@ inline int Capped(int entries) { return std::min(entries, 1 << 28); }
 template <typename Value>
 absl::Status Require(bool ok, std::string_view field, std::string_view limit, Value value) {
   if (ok) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("eviction.", field, " must be ", limit, ", not ", value));
+  return absl::InvalidArgumentError(
+      absl::StrCat("eviction.", field, " must be ", limit, ", not ", value));
 }
 
 }  // namespace winnow

@@ -32,7 +32,8 @@ std::vector<Replay> Reconstruction::Replays(const PromptBuilder& text) const {
     append(text.frame().suffix);
     append(context.subspan(chunk, size));
 
-    replay.observe = [distance = end - chunk, size, plus = plus](const LayerView& layer, int replayed) {
+    replay.observe = [distance = end - chunk, size, plus = plus](const LayerView& layer,
+                                                                 int replayed) {
       layer.kernels.ScoreReconstruction(layer.batch, layer.segment,
                                         {.replayed = replayed,
                                          .chunk_distance = distance,

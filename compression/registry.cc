@@ -31,8 +31,9 @@ std::vector<const PolicyType*> TypesIn(const v1::Eviction& eviction) {
 absl::Status RefuseUnknownFields(const google::protobuf::Message& message, std::string_view path) {
   const auto& unknown = message.GetReflection()->GetUnknownFields(message);
   if (unknown.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      path, " has an unknown field, number ", unknown.field(0).number(), ": the server may be older than the client"));
+  return absl::InvalidArgumentError(absl::StrCat(path, " has an unknown field, number ",
+                                                 unknown.field(0).number(),
+                                                 ": the server may be older than the client"));
 }
 
 // Policies that act one after the other.
@@ -71,15 +72,17 @@ absl::StatusOr<v1::Eviction> ResolveEviction(v1::Eviction eviction, const Policy
   }
   for (size_t i = 1; i < types.size(); ++i) {
     if (types[i]->follows == types[i - 1]->name) continue;
-    return absl::InvalidArgumentError(absl::StrCat("eviction cannot combine ", types[i - 1]->name, " with ",
-                                                   types[i]->name, ": only contourkv and rkv combine"));
+    return absl::InvalidArgumentError(absl::StrCat("eviction cannot combine ", types[i - 1]->name,
+                                                   " with ", types[i]->name,
+                                                   ": only contourkv and rkv combine"));
   }
   if (eviction.protect() == v1::PROTECT_UNSPECIFIED) eviction.set_protect(v1::PROTECT_TASK);
-  RETURN_IF_ERROR(Require(v1::Protect_IsValid(eviction.protect()), "protect", "none, task or prompt",
-                          eviction.protect()));
+  RETURN_IF_ERROR(Require(v1::Protect_IsValid(eviction.protect()), "protect",
+                          "none, task or prompt", eviction.protect()));
   for (const PolicyType* type : types) {
-    RETURN_IF_ERROR(RefuseUnknownFields(v1::Eviction::GetReflection()->GetMessage(eviction, FieldOf(*type)),
-                                        absl::StrCat("eviction.", type->name)));
+    RETURN_IF_ERROR(
+        RefuseUnknownFields(v1::Eviction::GetReflection()->GetMessage(eviction, FieldOf(*type)),
+                            absl::StrCat("eviction.", type->name)));
     RETURN_IF_ERROR(type->resolve(eviction, assets));
   }
   return eviction;
@@ -105,7 +108,8 @@ std::vector<std::string> PoliciesOnOffer(const PolicyAssets& assets) {
   std::vector<std::string> names;
   for (const PolicyType* type : kTypes) {
     v1::Eviction eviction;
-    if (!absl::IsFailedPrecondition(type->resolve(eviction, assets))) names.emplace_back(type->name);
+    if (!absl::IsFailedPrecondition(type->resolve(eviction, assets)))
+      names.emplace_back(type->name);
   }
   return names;
 }

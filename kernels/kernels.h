@@ -17,7 +17,7 @@ struct Matrix {
   // It stacks a gate on an up projection, and its product is silu(gate) * up: half as wide.
   bool gated = false;
   const void* data = nullptr;
-  const float* bias = nullptr;  // [outputs], or null
+  const float* bias = nullptr;  // [outputs], or null; packing moves it into `data`
 
   int width() const { return gated ? outputs / 2 : outputs; }
 };
@@ -160,7 +160,8 @@ class Kernels {
   virtual void RmsNorm(const float* in, int rows, int width, const float* weight, float epsilon,
                        float* out) = 0;
 
-  // Norms and rotates the queries and keys in place, and writes the rows' entries and recent queries.
+  // Norms and rotates the queries and keys in place, and writes the rows' entries and recent
+  // queries.
   virtual void RotateAndStore(const LayerBatch& batch, const StoreArgs& args) = 0;
   // Causal attention of each segment's rows over its cells: out [rows][query_width].
   virtual void Attend(const LayerBatch& batch, float* out) = 0;

@@ -53,8 +53,9 @@ struct PagePool {
   template <typename T>
   T& Key(int64_t slot, int dim) const {
     constexpr int kPack = 4 / sizeof(T);
-    return Keys<T>(slot / kPageEntries)[(dim / kPack * kPageEntries + slot % kPageEntries) * kPack +
-                                        dim % kPack];
+    return Keys<T>(
+        slot /
+        kPageEntries)[(dim / kPack * kPageEntries + slot % kPageEntries) * kPack + dim % kPack];
   }
   template <typename T>
   T& Value(int64_t slot, int dim) const {
@@ -64,15 +65,18 @@ struct PagePool {
   }
 };
 
-// One request's cells, layer by layer. Each is a list of pages in time order, all full but the last.
+// One request's cells, layer by layer. Each is a list of pages in time order, all full but the
+// last.
 struct Cells {
   int count = 0;
-  const PageId* pages = nullptr;          // [pages of the longest cell][count]
-  const int32_t* cut_lengths = nullptr;   // [count], as the last cut left them
-  int appended = 0;                       // to every cell since then
+  const PageId* pages = nullptr;         // [pages of the longest cell][count]
+  const int32_t* cut_lengths = nullptr;  // [count], as the last cut left them
+  int appended = 0;                      // to every cell since then
 
   int Length(int cell) const { return cut_lengths[cell] + appended; }
-  PageId Page(int cell, int index) const { return pages[static_cast<size_t>(index) * count + cell]; }
+  PageId Page(int cell, int index) const {
+    return pages[static_cast<size_t>(index) * count + cell];
+  }
   int64_t Slot(int cell, int entry) const {
     return int64_t{Page(cell, entry / kPageEntries)} * kPageEntries + entry % kPageEntries;
   }

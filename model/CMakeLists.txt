@@ -5,4 +5,4 @@ winnow_library(
   model
   SOURCES device.cc host.cc model.cc sampler.cc tensor_loader.cc transformer.cc weights.cc
   PUBLIC winnow_checkpoint winnow_text winnow_kernels absl::flat_hash_map
-  PRIVATE torch absl::crc32c absl::str_format)
+  PRIVATE torch absl::crc32c absl::str_format nlohmann_json::nlohmann_json)

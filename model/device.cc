@@ -9,8 +9,8 @@ namespace winnow {
 absl::StatusOr<Device> Device::Open(std::string_view name, std::string_view dtype,
                                     std::optional<int> threads) {
   if (name != "auto" && name != "cpu") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--device ", name, " is not available: this build runs on the CPU; use --device cpu"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--device ", name, " is not available: this build runs on the CPU; use --device cpu"));
   }
   if (dtype != "auto" && dtype != "bfloat16" && dtype != "float32") {
     return absl::InvalidArgumentError(

@@ -40,7 +40,8 @@ std::vector<fs::path> ControlGroups(const fs::path& root, std::string_view contr
 
 int UsableCores(const fs::path& root) {
   cpu_set_t allowed;
-  int64_t cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+  int64_t cores =
+      sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
   for (const fs::path& group : ControlGroups(root, "cpu")) {
     int64_t quota = ReadNumber(group / "cpu.cfs_quota_us").value_or(0);
     int64_t period = ReadNumber(group / "cpu.cfs_period_us").value_or(0);
@@ -55,9 +56,11 @@ int64_t AvailableMemory(const fs::path& root) {
   const auto kib = ReadNumber(root / "proc/meminfo", "MemAvailable:");
   int64_t available = kib ? *kib * 1024 : std::numeric_limits<int64_t>::max();
   for (const fs::path& group : ControlGroups(root, "memory")) {
-    for (const auto& [file, key] : {std::pair("memory.max", "anon"), {"memory.limit_in_bytes", "total_rss"}}) {
+    for (const auto& [file, key] :
+         {std::pair("memory.max", "anon"), {"memory.limit_in_bytes", "total_rss"}}) {
       if (const auto limit = ReadNumber(group / file)) {
-        available = std::min(available, *limit - ReadNumber(group / "memory.stat", key).value_or(0));
+        available =
+            std::min(available, *limit - ReadNumber(group / "memory.stat", key).value_or(0));
       }
     }
   }

@@ -13,7 +13,8 @@ LogitsRow Sampler::Next() {
 }
 
 void Sampler::Count(uint32_t token, int times) {
-  if (rule_.presence_penalty == 0 && rule_.frequency_penalty == 0 && rule_.repetition_penalty == 1) return;
+  if (rule_.presence_penalty == 0 && rule_.frequency_penalty == 0 && rule_.repetition_penalty == 1)
+    return;
   const auto [place, added] = index_in_seen_.try_emplace(token, seen_.size());
   if (added) seen_.push_back({token, 0});
   seen_[place->second].count += times;

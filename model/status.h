@@ -7,9 +7,9 @@
 
 // Early returns for absl::Status, which Abseil does not ship.
 
-#define RETURN_IF_ERROR(expression)                                  \
-  do {                                                               \
-    if (absl::Status status_ = (expression); !status_.ok()) return status_; \
+#define RETURN_IF_ERROR(expression)                                                           \
+  do {                                                                                        \
+    if (absl::Status winnow_status = (expression); !winnow_status.ok()) return winnow_status; \
   } while (false)
 
 #define ASSIGN_OR_RETURN(target, expression) \

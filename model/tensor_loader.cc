@@ -19,7 +19,9 @@ namespace winnow {
 namespace {
 
 at::ScalarType TorchType(StoredType type) {
-  return type == StoredType::kFloat32 ? at::kFloat : type == StoredType::kFloat16 ? at::kHalf : at::kBFloat16;
+  return type == StoredType::kFloat32   ? at::kFloat
+         : type == StoredType::kFloat16 ? at::kHalf
+                                        : at::kBFloat16;
 }
 
 const float* ToDevice(Kernels& kernels, const at::Tensor& tensor) {
@@ -43,9 +45,10 @@ class TensorLoader::Source {
     status = stored.status();
     if (!status.ok()) return {};
     if (stored->shape != shape) {
-      status = absl::InvalidArgumentError(absl::StrCat(
-          "tensor ", name, " has shape [", absl::StrJoin(stored->shape, ", "), "], but config.json implies [",
-          absl::StrJoin(shape, ", "), "]; use the config.json that came with these weights"));
+      status = absl::InvalidArgumentError(
+          absl::StrCat("tensor ", name, " has shape [", absl::StrJoin(stored->shape, ", "),
+                       "], but config.json implies [", absl::StrJoin(shape, ", "),
+                       "]; use the config.json that came with these weights"));
       return {};
     }
     return at::from_blob(
@@ -60,7 +63,8 @@ class TensorLoader::Source {
   // A few random rows, repeated: drawing billions of numbers would take minutes.
   at::Tensor Random(int64_t rows, int64_t columns) {
     constexpr int64_t kDistinctRows = 251;
-    const at::Tensor distinct = at::randn({kDistinctRows, columns}, random_).div(std::sqrt(columns));
+    const at::Tensor distinct =
+        at::randn({kDistinctRows, columns}, random_).div(std::sqrt(columns));
     return distinct.to(at::kBFloat16).repeat({CeilDiv(rows, kDistinctRows), 1}).narrow(0, 0, rows);
   }
 

@@ -34,7 +34,8 @@ Transformer::Transformer(const ModelConfig& config, const Weights& weights,
   normed_ = buffer(config.hidden_size);
   projected_ = buffer(heads_.projected_width());
   attended_ = buffer(heads_.query_width());
-  inner_ = buffer(std::max(config.intermediate_size, predictor ? predictor->layers[0].hidden.outputs : 0));
+  inner_ = buffer(
+      std::max(config.intermediate_size, predictor ? predictor->layers[0].hidden.outputs : 0));
   rotations_ = buffer(config.head_dim);
   predictions_ = buffer(config.kv_heads);
   logits_ = kernels.Allocate<float>(size_t{kLogitRows} * config.vocab_size);
@@ -54,7 +55,8 @@ void Transformer::Forward(const Batch& batch, const PagePool& pool) {
     kernels_.RmsNorm(residual_, rows, hidden, layer.input_norm, epsilon, normed_);
     kernels_.Multiply(layer.projection, normed_, rows, Epilogue::kStore, projected_);
     if (predicted) Predict(index, rows);
-    kernels_.RotateAndStore(view, {rotations_, layer.query_norm, layer.key_norm, epsilon, predictions_});
+    kernels_.RotateAndStore(view,
+                            {rotations_, layer.query_norm, layer.key_norm, epsilon, predictions_});
     for (size_t i = 0; i < batch.segments_.size(); ++i) {
       if (const Batch::Observer& observe = batch.observers_[i]) {
         observe({kernels_, layer, view, batch.segments_[i], normed_, hidden});
@@ -76,8 +78,9 @@ void Transformer::Forward(const Batch& batch, const PagePool& pool) {
 }
 
 float* Transformer::Logits(int first_output, int rows) {
-  kernels_.Multiply(weights_.head, normed_ + static_cast<size_t>(first_output) * config_.hidden_size,
-                    rows, Epilogue::kStore, logits_);
+  kernels_.Multiply(weights_.head,
+                    normed_ + static_cast<size_t>(first_output) * config_.hidden_size, rows,
+                    Epilogue::kStore, logits_);
   return logits_;
 }
 
@@ -90,7 +93,8 @@ void Transformer::PrepareRotations(const Batch& batch) {
     for (int i = 0; i < segment.rows; ++i, row += heads_.dim) {
       for (int pair = 0; pair < half; ++pair) {
         // In float32, as the models were trained: the rounding shows at long positions.
-        const float angle = static_cast<float>(segment.position + i) * rope.inverse_frequencies[pair];
+        const float angle =
+            static_cast<float>(segment.position + i) * rope.inverse_frequencies[pair];
         row[pair] = std::cos(angle) * rope.scale;
         row[half + pair] = std::sin(angle) * rope.scale;
       }

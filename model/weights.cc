@@ -24,17 +24,19 @@ Weights::Layer LoadLayer(const ModelConfig& config, int index, TensorLoader& loa
   loader.Ignore(attention + "rotary_emb.inv_freq");
   return {
       .input_norm = loader.LoadVector(layer + "input_layernorm.weight", hidden),
-      .projection = loader.LoadMatrix(
-          {{attention + "q_proj", queries}, {attention + "k_proj", keys}, {attention + "v_proj", keys}},
-          {.inputs = hidden, .bias = config.qkv_bias}),
+      .projection = loader.LoadMatrix({{attention + "q_proj", queries},
+                                       {attention + "k_proj", keys},
+                                       {attention + "v_proj", keys}},
+                                      {.inputs = hidden, .bias = config.qkv_bias}),
       .query_norm = head_norm("q_norm.weight"),
       .key_norm = head_norm("k_norm.weight"),
       .output = loader.LoadMatrix({{attention + "o_proj", hidden}},
                                   {.inputs = queries, .bias = config.output_bias}),
       .output_gram = loader.LoadGram({attention + "o_proj", hidden}, queries, config.heads),
       .mlp_norm = loader.LoadVector(layer + "post_attention_layernorm.weight", hidden),
-      .gate_and_up = loader.LoadMatrix({{layer + "mlp.gate_proj", inner}, {layer + "mlp.up_proj", inner}},
-                                       {.inputs = hidden, .bias = config.mlp_bias, .gated = true}),
+      .gate_and_up =
+          loader.LoadMatrix({{layer + "mlp.gate_proj", inner}, {layer + "mlp.up_proj", inner}},
+                            {.inputs = hidden, .bias = config.mlp_bias, .gated = true}),
       .down = loader.LoadMatrix({{layer + "mlp.down_proj", hidden}},
                                 {.inputs = inner, .bias = config.mlp_bias}),
   };

@@ -19,8 +19,8 @@ void CopyLogprobs(const LogitsRow& row, v1::TokenLogprob& out) {
 
 }  // namespace
 
-Answer::Answer(const v1::GenerateRequest& message, const ValidRequest& valid, Clock::time_point arrival,
-               int64_t seed, const Model& model)
+Answer::Answer(const v1::GenerateRequest& message, const ValidRequest& valid,
+               Clock::time_point arrival, int64_t seed, const Model& model)
     : arrival_(arrival),
       text_(model.text->tokenizer(), valid.prompt, {message.stop().begin(), message.stop().end()}),
       stop_tokens_(message.stop_token_ids().begin(), message.stop_token_ids().end()),
@@ -41,7 +41,9 @@ void Answer::Start() {
   if (!totals_.has_timing()) totals_.mutable_timing()->set_queue_seconds(Elapsed());
 }
 
-void Answer::AddPromptLogprob(const LogitsRow& row) { CopyLogprobs(row, *share_.add_prompt_logprobs()); }
+void Answer::AddPromptLogprob(const LogitsRow& row) {
+  CopyLogprobs(row, *share_.add_prompt_logprobs());
+}
 
 void Answer::AddToken(const LogitsRow& row) {
   const uint32_t made = totals_.usage().completion_tokens() + 1;

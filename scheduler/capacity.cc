@@ -18,10 +18,11 @@ absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const Mo
                                           int64_t page_bytes, int64_t available_bytes) {
   const int max_model_len = options.max_model_len.value_or(config.max_positions);
   if (max_model_len < 2 || max_model_len > config.max_positions) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--max-model-len must be from 2 to the model's %d, not %d; to go further, turn YaRN on with "
-        "--hf-overrides",
-        config.max_positions, max_model_len));
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--max-model-len must be from 2 to the model's %d, not %d; to go further, "
+                        "turn YaRN on with "
+                        "--hf-overrides",
+                        config.max_positions, max_model_len));
   }
 
   // Each entry also has a position and a score.
@@ -38,14 +39,16 @@ absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const Mo
         options.kv_cache.value_or(pool_pages * page_bytes) >> 10, kPageEntries,
         config.cells() * page_bytes >> 10, options.kv_cache ? "raise --kv-cache" : "add memory"));
   }
-  if (pool_pages > std::min<int64_t>(available_bytes / stored_page_bytes, std::numeric_limits<PageId>::max())) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("a pool of %d MiB does not fit the %d MiB of memory that is left; lower --kv-cache",
-                        pool_pages * page_bytes >> 20, available_bytes >> 20));
+  if (pool_pages >
+      std::min<int64_t>(available_bytes / stored_page_bytes, std::numeric_limits<PageId>::max())) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a pool of %d MiB does not fit the %d MiB of memory that is left; lower --kv-cache",
+        pool_pages * page_bytes >> 20, available_bytes >> 20));
   }
   const int64_t swap_pages =
-      options.swap ? *options.swap / page_bytes
-                   : std::clamp<int64_t>(room_pages - pool_pages, 0, std::min(pool_pages, default_pages));
+      options.swap
+          ? *options.swap / page_bytes
+          : std::clamp<int64_t>(room_pages - pool_pages, 0, std::min(pool_pages, default_pages));
 
   // No step can be longer than the pool.
   const int step_tokens =

@@ -31,7 +31,8 @@ class ThreadedEngine final : public Engine {
   absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& message,
                                    std::shared_ptr<Listener> listener) override {
     const RequestId id = ++last_id_;
-    ASSIGN_OR_RETURN(std::unique_ptr<Request> request, Request::Create(message, id, *served_, pool_));
+    ASSIGN_OR_RETURN(std::unique_ptr<Request> request,
+                     Request::Create(message, id, *served_, pool_));
     const absl::MutexLock lock(mutex_);
     if (draining_) return absl::UnavailableError("the server is shutting down");
     // What surely must wait is refused here and at once; the next plan decides on the rest.
@@ -92,7 +93,8 @@ class ThreadedEngine final : public Engine {
     if (unanswered_ == 0) return false;
     for (auto& [request, listener] : arrivals_) loop_.Add(std::move(request), std::move(listener));
     arrivals_.clear();
-    for (const RequestId id : cancelled_) loop_.Fail(id, absl::CancelledError("the request was cancelled"));
+    for (const RequestId id : cancelled_)
+      loop_.Fail(id, absl::CancelledError("the request was cancelled"));
     cancelled_.clear();
     if (draining_ && absl::Now() >= deadline_) {
       loop_.FailAll(absl::UnavailableError("the server shut down before the answer was finished"));
@@ -125,7 +127,8 @@ class ThreadedEngine final : public Engine {
   StepLoop loop_;
 
   mutable absl::Mutex mutex_;
-  std::vector<std::pair<std::unique_ptr<Request>, std::shared_ptr<Listener>>> arrivals_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::pair<std::unique_ptr<Request>, std::shared_ptr<Listener>>> arrivals_
+      ABSL_GUARDED_BY(mutex_);
   std::vector<RequestId> cancelled_ ABSL_GUARDED_BY(mutex_);
   int unanswered_ ABSL_GUARDED_BY(mutex_) = 0;
   StepLoop::Load load_ ABSL_GUARDED_BY(mutex_);

@@ -19,33 +19,42 @@ int64_t FreshSeed() {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Request>> Request::Create(const v1::GenerateRequest& message, uint64_t id,
-                                                         const ServedModel& served, PageAllocator& pool) {
+absl::StatusOr<std::unique_ptr<Request>> Request::Create(const v1::GenerateRequest& message,
+                                                         uint64_t id, const ServedModel& served,
+                                                         PageAllocator& pool) {
   const Answer::Clock::time_point arrival = Answer::Clock::now();
   ASSIGN_OR_RETURN(const ValidRequest valid, Validate(message, served));
-  auto request = std::make_unique<Request>(message, valid, id, arrival,
-                                           message.has_seed() ? message.seed() : FreshSeed(), served, pool);
+  auto request = std::make_unique<Request>(
+      message, valid, id, arrival, message.has_seed() ? message.seed() : FreshSeed(), served, pool);
 
   const int64_t needed = Forecast::LeastPromptPages(*request);
   if (needed <= pool.total()) return request;
-  const auto as_tokens = [&](int64_t pages) { return pages * kPageEntries / request->cells.cells(); };
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "the prompt%s is too long for the pool: its %d tokens need room for %d, and the pool holds %d; raise "
-      "--kv-cache, or evict with during_prefill",
-      message.has_context() ? " with its context" : "", request->prompt_length, as_tokens(needed),
-      as_tokens(pool.total())));
+  const auto as_tokens = [&](int64_t pages) {
+    return pages * kPageEntries / request->cells.cells();
+  };
+  return absl::InvalidArgumentError(
+      absl::StrFormat("the prompt%s is too long for the pool: its %d tokens need room for %d, and "
+                      "the pool holds %d; raise "
+                      "--kv-cache, or evict with during_prefill",
+                      message.has_context() ? " with its context" : "", request->prompt_length,
+                      as_tokens(needed), as_tokens(pool.total())));
 }
 
-Request::Request(const v1::GenerateRequest& message, const ValidRequest& valid, uint64_t id, Answer::Clock::time_point arrival, int64_t seed,
-                 const ServedModel& served, PageAllocator& pool)
-    : Sequence(Rank::Of(std::chrono::duration<double>(arrival.time_since_epoch()).count(), message.priority(), id), valid.prompt.tokens.size(), valid.max_length,
-               MakePolicy(valid.eviction, valid.prompt, served.assets()), served.model.config.cells(), pool),
+Request::Request(const v1::GenerateRequest& message, const ValidRequest& valid, uint64_t id,
+                 Answer::Clock::time_point arrival, int64_t seed, const ServedModel& served,
+                 PageAllocator& pool)
+    : Sequence(Rank::Of(std::chrono::duration<double>(arrival.time_since_epoch()).count(),
+                        message.priority(), id),
+               valid.prompt.tokens.size(), valid.max_length,
+               MakePolicy(valid.eviction, valid.prompt, served.assets()),
+               served.model.config.cells(), pool),
       recording(policy->recording()),
       prompt_length(known),
       tokens(valid.prompt.tokens),
       sampler(valid.sampling, seed, tokens),
       logprobs(message.has_logprobs() ? std::optional(message.logprobs()) : std::nullopt),
-      prompt_logprobs(message.has_prompt_logprobs() ? std::optional(message.prompt_logprobs()) : std::nullopt),
+      prompt_logprobs(message.has_prompt_logprobs() ? std::optional(message.prompt_logprobs())
+                                                    : std::nullopt),
       cache_details(message.cache_details()),
       answer(message, valid, arrival, seed, served.model) {
   // A page has room for 2 * kPageEntries vectors.

@@ -13,10 +13,12 @@ Request& RequestOf(Sequence* sequence) { return static_cast<Request&>(*sequence)
 Runner::Runner(const ServedModel& served)
     : model_(served.model),
       kernels_(*model_.device.kernels),
-      transformer_(model_.config, model_.weights, served.predictor ? &served.predictor->network : nullptr,
-                   kernels_, served.capacity.planner.step_tokens),
+      transformer_(model_.config, model_.weights,
+                   served.predictor ? &served.predictor->network : nullptr, kernels_,
+                   served.capacity.planner.step_tokens),
       pool_(model_.device.AllocatePool(served.capacity.pool_pages, model_.config.head_dim)),
-      position_bytes_(SizeOf(pool_.dtype) * model_.config.layers * transformer_.heads().query_width()),
+      position_bytes_(SizeOf(pool_.dtype) * model_.config.layers *
+                      transformer_.heads().query_width()),
       recent_(kernels_.Allocate<std::byte>(position_bytes_ * Recording::kMostRecentQueries *
                                            served.capacity.planner.seats)),
       alternatives_(static_cast<size_t>(served.capacity.planner.step_tokens) * kMaxLogprobs) {}
@@ -82,7 +84,8 @@ void Runner::AddToBatch(const Plan::Chunk& chunk) {
   }
   segment.recent = RecentOf(request, chunk.seat);
   segment.predicted = request.recording.predictions;
-  batch_.Add(std::span(request.tokens).subspan(chunk.position, chunk.count), segment, AddOutputs(chunk));
+  batch_.Add(std::span(request.tokens).subspan(chunk.position, chunk.count), segment,
+             AddOutputs(chunk));
 }
 
 // Returns how many of the chunk's last rows need logits.
@@ -91,7 +94,8 @@ int Runner::AddOutputs(const Plan::Chunk& chunk) {
   const size_t before = results_.rows.size();
   const auto add = [&](LogitsRow row, std::optional<int> alternatives) {
     row.wants_logprob = alternatives.has_value();
-    row.top = std::span(alternatives_).subspan(results_.rows.size() * kMaxLogprobs, alternatives.value_or(0));
+    row.top = std::span(alternatives_)
+                  .subspan(results_.rows.size() * kMaxLogprobs, alternatives.value_or(0));
     results_.rows.push_back(row);
     results_.owners.push_back(&request);
   };
@@ -126,7 +130,8 @@ void Runner::Evict(const Plan::Eviction& eviction) {
   const CacheView cache{pool_, transformer_.heads(), eviction.cells,
                         RecentOf(RequestOf(eviction.sequence), eviction.seat), cut.position};
   if (cut.scorer) cut.scorer->Score(cut, cache, kernels_);
-  kernels_.Evict(cache, cut.candidates, cut.selection, results_.lengths.emplace_back(cache.cells.count));
+  kernels_.Evict(cache, cut.candidates, cut.selection,
+                 results_.lengths.emplace_back(cache.cells.count));
 }
 
 }  // namespace winnow

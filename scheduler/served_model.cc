@@ -11,7 +11,8 @@
 namespace winnow {
 namespace {
 
-absl::StatusOr<std::optional<KvZapPredictor>> LoadPredictor(const std::string& name, const Model& model) {
+absl::StatusOr<std::optional<KvZapPredictor>> LoadPredictor(const std::string& name,
+                                                            const Model& model) {
   if (!name.empty()) return KvZapPredictor::Load(name, model);
   const std::optional<std::string> fallback = KvZapPredictor::DefaultFor(model);
   if (!fallback) return std::nullopt;
@@ -28,7 +29,8 @@ absl::StatusOr<std::unique_ptr<const ServedModel>> ServedModel::Load(const Engin
   const auto resolve = [&](const PolicyAssets& assets) -> absl::StatusOr<v1::Eviction> {
     absl::StatusOr<v1::Eviction> eviction = ResolveEviction(options.eviction, assets);
     if (eviction.ok()) return eviction;
-    return absl::Status(eviction.status().code(), absl::StrCat("--eviction: ", eviction.status().message()));
+    return absl::Status(eviction.status().code(),
+                        absl::StrCat("--eviction: ", eviction.status().message()));
   };
   if (const absl::Status early = resolve({}).status(); absl::IsInvalidArgument(early)) return early;
 

@@ -14,7 +14,10 @@ absl::Status QueueFull(int max_waiting) {
 }
 
 StepLoop::StepLoop(const ServedModel& served, PageAllocator& pool)
-    : max_waiting_(served.max_waiting), pool_(pool), planner_(served.capacity.planner, pool), runner_(served) {}
+    : max_waiting_(served.max_waiting),
+      pool_(pool),
+      planner_(served.capacity.planner, pool),
+      runner_(served) {}
 
 void StepLoop::Add(std::unique_ptr<Request> request, std::shared_ptr<Listener> listener) {
   planner_.Add(*request);
@@ -40,7 +43,8 @@ void StepLoop::PlanStep() {
     }
   }
   arrivals_.clear();
-  for (const Plan::Chunk& chunk : plan_.chunks) static_cast<Request*>(chunk.sequence)->answer.Start();
+  for (const Plan::Chunk& chunk : plan_.chunks)
+    static_cast<Request*>(chunk.sequence)->answer.Start();
 }
 
 void StepLoop::RunStep() {
@@ -69,7 +73,8 @@ void StepLoop::Deliver(const Runner::Results& results) {
       row.rule ? request.answer.AddToken(row) : request.answer.AddPromptLogprob(row);
     }
     if (!finite) {
-      End(request, absl::InternalError("the model's logits are not finite; the checkpoint may be damaged"));
+      End(request,
+          absl::InternalError("the model's logits are not finite; the checkpoint may be damaged"));
     } else if (request.answer.finished()) {
       Finish(request);
     } else {
@@ -85,9 +90,10 @@ void StepLoop::Finish(Request& request) {
 }
 
 void StepLoop::End(Request& request, absl::StatusOr<v1::GenerateResponse> last) {
-  spdlog::debug("request {} {:?} ended after {} tokens: {}", request.id(), request.answer.request_id(),
-                request.computed,
-                last.ok() ? v1::FinishReason_Name(last->finish_reason()) : last.status().ToString());
+  spdlog::debug(
+      "request {} {:?} ended after {} tokens: {}", request.id(), request.answer.request_id(),
+      request.computed,
+      last.ok() ? v1::FinishReason_Name(last->finish_reason()) : last.status().ToString());
   planner_.End(request);
   CHECK(request.state == Sequence::State::kEnded);
   auto call = calls_.extract(request.id());

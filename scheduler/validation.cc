@@ -26,17 +26,21 @@ absl::Status Check(bool ok, std::string_view field, const absl::AlphaNum& limit,
 
 // Written so that NaN fails.
 absl::Status CheckRange(std::string_view field, double value, double low, double high) {
-  return Check(value >= low && value <= high, field, absl::StrCat("from ", low, " to ", high), value);
+  return Check(value >= low && value <= high, field, absl::StrCat("from ", low, " to ", high),
+               value);
 }
 
-absl::Status CheckTokens(std::string_view field, std::span<const TokenId> tokens, uint32_t vocabulary) {
+absl::Status CheckTokens(std::string_view field, std::span<const TokenId> tokens,
+                         uint32_t vocabulary) {
   const TokenId largest = tokens.empty() ? 0 : std::ranges::max(tokens);
-  return Check(largest < vocabulary, field, absl::StrCat("below the vocabulary's size of ", vocabulary), largest);
+  return Check(largest < vocabulary, field,
+               absl::StrCat("below the vocabulary's size of ", vocabulary), largest);
 }
 
 absl::StatusOr<SamplingRule> ValidateSampling(const v1::GenerateRequest& request,
                                               const SamplingDefaults& defaults) {
-  const double temperature = request.has_temperature() ? request.temperature() : defaults.temperature;
+  const double temperature =
+      request.has_temperature() ? request.temperature() : defaults.temperature;
   const double top_p = request.has_top_p() ? request.top_p() : defaults.top_p;
   const int top_k = request.has_top_k() ? request.top_k() : defaults.top_k;
   const double min_p = request.has_min_p() ? request.min_p() : defaults.min_p;
@@ -49,34 +53,41 @@ absl::StatusOr<SamplingRule> ValidateSampling(const v1::GenerateRequest& request
   RETURN_IF_ERROR(CheckRange("presence_penalty", request.presence_penalty(), -2, 2));
   RETURN_IF_ERROR(CheckRange("frequency_penalty", request.frequency_penalty(), -2, 2));
   RETURN_IF_ERROR(CheckRange("repetition_penalty", repetition, 1e-6, 1e6));
-  return SamplingRule{.temperature = temperature < kLeastTemperature ? 0 : static_cast<float>(temperature),
-                      .top_p = static_cast<float>(top_p),
-                      .top_k = std::max(top_k, 0),
-                      .min_p = static_cast<float>(min_p),
-                      .presence_penalty = static_cast<float>(request.presence_penalty()),
-                      .frequency_penalty = static_cast<float>(request.frequency_penalty()),
-                      .repetition_penalty = static_cast<float>(repetition)};
+  return SamplingRule{
+      .temperature = temperature < kLeastTemperature ? 0 : static_cast<float>(temperature),
+      .top_p = static_cast<float>(top_p),
+      .top_k = std::max(top_k, 0),
+      .min_p = static_cast<float>(min_p),
+      .presence_penalty = static_cast<float>(request.presence_penalty()),
+      .frequency_penalty = static_cast<float>(request.frequency_penalty()),
+      .repetition_penalty = static_cast<float>(repetition)};
 }
 
 absl::Status CheckAnswerFields(const v1::GenerateRequest& request, int vocabulary) {
-  RETURN_IF_ERROR(Check(!request.has_max_tokens() || request.max_tokens() >= 1, "max_tokens", "at least 1",
-                        request.max_tokens()));
-  RETURN_IF_ERROR(CheckRange("logprobs", request.logprobs(), 0, std::min(kMaxLogprobs, vocabulary)));
-  RETURN_IF_ERROR(CheckRange("prompt_logprobs", request.prompt_logprobs(), 0, std::min(kMaxLogprobs, vocabulary)));
-  RETURN_IF_ERROR(CheckRange("the number of stop strings", request.stop_size(), 0, kMaxStopStrings));
+  RETURN_IF_ERROR(Check(!request.has_max_tokens() || request.max_tokens() >= 1, "max_tokens",
+                        "at least 1", request.max_tokens()));
+  RETURN_IF_ERROR(
+      CheckRange("logprobs", request.logprobs(), 0, std::min(kMaxLogprobs, vocabulary)));
+  RETURN_IF_ERROR(CheckRange("prompt_logprobs", request.prompt_logprobs(), 0,
+                             std::min(kMaxLogprobs, vocabulary)));
+  RETURN_IF_ERROR(
+      CheckRange("the number of stop strings", request.stop_size(), 0, kMaxStopStrings));
   for (const std::string& stop : request.stop()) {
     RETURN_IF_ERROR(CheckRange("the bytes of a stop string", stop.size(), 1, kMaxStopBytes));
   }
-  RETURN_IF_ERROR(CheckRange("the bytes of request_id", request.request_id().size(), 0, kMaxNameBytes));
-  RETURN_IF_ERROR(CheckRange("the bytes of cache_salt", request.cache_salt().size(), 0, kMaxNameBytes));
+  RETURN_IF_ERROR(
+      CheckRange("the bytes of request_id", request.request_id().size(), 0, kMaxNameBytes));
+  RETURN_IF_ERROR(
+      CheckRange("the bytes of cache_salt", request.cache_salt().size(), 0, kMaxNameBytes));
   return CheckTokens("stop_token_ids", request.stop_token_ids(), vocabulary);
 }
 
-absl::StatusOr<v1::Eviction> ValidateEviction(const v1::GenerateRequest& request, const ServedModel& served) {
+absl::StatusOr<v1::Eviction> ValidateEviction(const v1::GenerateRequest& request,
+                                              const ServedModel& served) {
   if (!request.has_eviction()) return served.default_eviction;
   absl::StatusOr<v1::Eviction> eviction = ResolveEviction(request.eviction(), served.assets());
-  if (served.lock_eviction &&
-      !(eviction.ok() && google::protobuf::util::MessageDifferencer::Equals(*eviction, served.default_eviction))) {
+  if (served.lock_eviction && !(eviction.ok() && google::protobuf::util::MessageDifferencer::Equals(
+                                                     *eviction, served.default_eviction))) {
     return absl::InvalidArgumentError(
         "eviction must be left out or equal the server's own, since it runs with --lock-eviction");
   }
@@ -85,16 +96,19 @@ absl::StatusOr<v1::Eviction> ValidateEviction(const v1::GenerateRequest& request
 
 }  // namespace
 
-absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request, const ServedModel& served) {
-  RETURN_IF_ERROR(Check(request.model().empty() || request.model() == served.name, "model",
-                        absl::StrCat("\"", served.name, "\", which this server runs"),
-                        absl::StrCat("\"", request.model().size() <= kMaxNameBytes ? request.model() : "...", "\"")));
+absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request,
+                                      const ServedModel& served) {
+  RETURN_IF_ERROR(Check(
+      request.model().empty() || request.model() == served.name, "model",
+      absl::StrCat("\"", served.name, "\", which this server runs"),
+      absl::StrCat("\"", request.model().size() <= kMaxNameBytes ? request.model() : "...", "\"")));
   ASSIGN_OR_RETURN(Prompt prompt, served.model.text->Build(request));
   RETURN_IF_ERROR(CheckTokens("token_ids", prompt.tokens, served.model.config.vocab_size));
   return prompt;
 }
 
-absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request, const ServedModel& served) {
+absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
+                                      const ServedModel& served) {
   const ModelConfig& config = served.model.config;
   ValidRequest valid;
   RETURN_IF_ERROR(CheckAnswerFields(request, config.vocab_size));
@@ -106,10 +120,11 @@ absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request, const 
   const int limit = served.capacity.max_model_len;
   if (length >= limit) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "the prompt", request.has_context() ? " with its context" : "", " is too long: it has ", length,
-        " tokens, and max_model_len is ", limit, ", the answer included"));
+        "the prompt", request.has_context() ? " with its context" : "", " is too long: it has ",
+        length, " tokens, and max_model_len is ", limit, ", the answer included"));
   }
-  valid.max_length = request.has_max_tokens() ? std::min<int64_t>(length + request.max_tokens(), limit) : limit;
+  valid.max_length =
+      request.has_max_tokens() ? std::min<int64_t>(length + request.max_tokens(), limit) : limit;
   return valid;
 }
 

@@ -19,9 +19,11 @@ struct ValidRequest {
 };
 
 // Errors name the field and its limit.
-absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request, const ServedModel& served);
+absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
+                                      const ServedModel& served);
 
 // Checks the prompt's fields alone, and lets it be of any length.
-absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request, const ServedModel& served);
+absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request,
+                                      const ServedModel& served);
 
 }  // namespace winnow

@@ -36,7 +36,8 @@ double MeanDivergence(std::span<const float> full, std::span<const float> cut, s
 // Those that drop 10%, 20% and so on of the scores, to two decimals.
 std::vector<Assessment::Trial> ThresholdsFor(const std::vector<std::vector<float>>& scores) {
   std::vector<float> sorted;
-  for (const std::vector<float>& cell : scores) sorted.insert(sorted.end(), cell.begin(), cell.end());
+  for (const std::vector<float>& cell : scores)
+    sorted.insert(sorted.end(), cell.begin(), cell.end());
   std::ranges::sort(sorted);
   std::vector<Assessment::Trial> trials;
   for (const double dropped : {0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9}) {
@@ -64,7 +65,8 @@ void Assessment::Add(std::span<const TokenId> text, const Labeller::Examples& la
     for (size_t i = 0; i < labels.positions.size(); ++i) {
       const double x = predictions[cell][labels.positions[i]];
       const double y = labels.targets[cell / heads][i * heads + cell % heads];
-      sums = {sums.count + 1, sums.x + x, sums.y + y, sums.xx + x * x, sums.yy + y * y, sums.xy + x * y};
+      sums = {sums.count + 1,  sums.x + x,      sums.y + y,
+              sums.xx + x * x, sums.yy + y * y, sums.xy + x * y};
     }
   }
   if (texts_++ == 0) totals_ = ThresholdsFor(predictions);
@@ -74,14 +76,17 @@ void Assessment::Add(std::span<const TokenId> text, const Labeller::Examples& la
 void Assessment::TryThresholds(std::span<const TokenId> context, int text_tokens) {
   const int passage = std::min(kPassageTokens, text_tokens / 2);
   const int begin = static_cast<int>(context.size()) - text_tokens * 2 / 3;
-  const Reconstruction request{.context = context.first(begin + passage), .begin = begin, .continues = true};
+  const Reconstruction request{
+      .context = context.first(begin + passage), .begin = begin, .continues = true};
   const std::vector<TokenId> probe = request.Replays(*model_.text)[0].tokens;
   const std::vector<float> full = run_.Predict(probe, passage);
   // Each cut leaves a part of what the one before left, so the text is read once.
   for (Trial& total : totals_) {
-    run_.Evict(kDefaultCut, {.rule = Selection::Rule::kThreshold, .threshold = static_cast<float>(total.threshold)});
+    run_.Evict(kDefaultCut, {.rule = Selection::Rule::kThreshold,
+                             .threshold = static_cast<float>(total.threshold)});
     total.kept_share += run_.kept_share();
-    total.divergence += MeanDivergence(full, run_.Predict(probe, passage), model_.config.vocab_size);
+    total.divergence +=
+        MeanDivergence(full, run_.Predict(probe, passage), model_.config.vocab_size);
   }
 }
 
@@ -96,7 +101,8 @@ double Assessment::SquaredCorrelation() const {
 
 std::vector<Assessment::Trial> Assessment::Trials() const {
   std::vector<Trial> means = totals_;
-  for (Trial& trial : means) trial = {trial.threshold, trial.kept_share / texts_, trial.divergence / texts_};
+  for (Trial& trial : means)
+    trial = {trial.threshold, trial.kept_share / texts_, trial.divergence / texts_};
   return means;
 }
 

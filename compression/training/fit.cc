@@ -16,7 +16,8 @@ namespace winnow {
 namespace {
 
 at::Tensor Rows(std::span<const float> values, int64_t width) {
-  return at::from_blob(const_cast<float*>(values.data()), {static_cast<int64_t>(values.size()) / width, width});
+  return at::from_blob(const_cast<float*>(values.data()),
+                       {static_cast<int64_t>(values.size()) / width, width});
 }
 
 Linear ToLinear(const at::Tensor& weight, const at::Tensor& bias) {
@@ -24,18 +25,22 @@ Linear ToLinear(const at::Tensor& weight, const at::Tensor& bias) {
     const at::Tensor floats = tensor.detach().to(at::kFloat).contiguous();
     return std::vector(floats.data_ptr<float>(), floats.data_ptr<float>() + floats.numel());
   };
-  return {static_cast<int>(weight.size(0)), static_cast<int>(weight.size(1)), values(weight), values(bias)};
+  return {static_cast<int>(weight.size(0)), static_cast<int>(weight.size(1)), values(weight),
+          values(bias)};
 }
 
 class RidgeFit final : public Fit {
  public:
   explicit RidgeFit(const Shape& shape)
       : shape_(shape),
-        moments_(at::zeros({shape.layers, shape.inputs + 1, shape.inputs + 1 + shape.outputs}, at::kDouble)) {}
+        moments_(at::zeros({shape.layers, shape.inputs + 1, shape.inputs + 1 + shape.outputs},
+                           at::kDouble)) {}
 
-  absl::Status Add(int layer, std::span<const float> inputs, std::span<const float> targets) override {
+  absl::Status Add(int layer, std::span<const float> inputs,
+                   std::span<const float> targets) override {
     const at::Tensor x = Rows(inputs, shape_.inputs);
-    const at::Tensor all = at::cat({x, at::ones({x.size(0), 1}), Rows(targets, shape_.outputs)}, 1).to(at::kDouble);
+    const at::Tensor all =
+        at::cat({x, at::ones({x.size(0), 1}), Rows(targets, shape_.outputs)}, 1).to(at::kDouble);
     moments_[layer].addmm_(all.narrow(1, 0, shape_.inputs + 1).t(), all);
     return absl::OkStatus();
   }
@@ -44,7 +49,8 @@ class RidgeFit final : public Fit {
     const int64_t inputs = shape_.inputs;
     const at::Tensor system = moments_[layer].narrow(1, 0, inputs + 1).clone();
     system.diagonal().narrow(0, 0, inputs).add_(1);  // the intercept goes unpenalized
-    const at::Tensor solution = at::linalg_solve(system, moments_[layer].narrow(1, inputs + 1, shape_.outputs));
+    const at::Tensor solution =
+        at::linalg_solve(system, moments_[layer].narrow(1, inputs + 1, shape_.outputs));
     return {ToLinear(solution.narrow(0, 0, inputs).t(), solution[inputs])};
   }
 
@@ -56,19 +62,24 @@ class RidgeFit final : public Fit {
 // The paper's recipe.
 class MlpFit final : public Fit {
  public:
-  MlpFit(const Shape& shape, std::filesystem::path scratch) : shape_(shape), scratch_(std::move(scratch)) {}
+  MlpFit(const Shape& shape, std::filesystem::path scratch)
+      : shape_(shape), scratch_(std::move(scratch)) {}
 
-  absl::Status Add(int layer, std::span<const float> inputs, std::span<const float> targets) override {
+  absl::Status Add(int layer, std::span<const float> inputs,
+                   std::span<const float> targets) override {
     const at::Tensor all = at::cat({Rows(inputs, shape_.inputs), Rows(targets, shape_.outputs)}, 1);
     std::ofstream out(FileOf(layer), std::ios::binary | std::ios::app);
-    if (out.write(static_cast<const char*>(all.const_data_ptr()), all.nbytes()).flush()) return absl::OkStatus();
-    return absl::ResourceExhaustedError(absl::StrCat("cannot write ", FileOf(layer), "; is the disk full?"));
+    if (out.write(static_cast<const char*>(all.const_data_ptr()), all.nbytes()).flush())
+      return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot write ", FileOf(layer), "; is the disk full?"));
   }
 
   std::vector<Linear> Solve(int layer) override {
     const int64_t width = shape_.inputs + shape_.outputs;
     const int64_t count = std::filesystem::file_size(FileOf(layer)) / (width * sizeof(float));
-    const at::Tensor examples = at::from_file(FileOf(layer), false, count * width).view({count, width});
+    const at::Tensor examples =
+        at::from_file(FileOf(layer), false, count * width).view({count, width});
 
     const int64_t hidden = std::max(shape_.inputs / 8, 1);
     const std::vector<at::Tensor> parameters = {
@@ -78,12 +89,15 @@ class MlpFit final : public Fit {
         examples.narrow(1, shape_.inputs, shape_.outputs).mean(0).requires_grad_()};
     torch::optim::AdamW optimizer(parameters, torch::optim::AdamWOptions(kLearningRate));
     for (int epoch = 0; epoch < kEpochs; ++epoch) {
-      optimizer.param_groups()[0].options().set_lr(kLearningRate * (1 + std::cos(std::numbers::pi * epoch / kEpochs)) / 2);
+      optimizer.param_groups()[0].options().set_lr(
+          kLearningRate * (1 + std::cos(std::numbers::pi * epoch / kEpochs)) / 2);
       for (const at::Tensor& indices : at::randperm(count, random_).split(kBatch)) {
         const at::Tensor batch = examples.index_select(0, indices);
-        const at::Tensor inner = at::gelu(at::linear(batch.narrow(1, 0, shape_.inputs), parameters[0], parameters[1]));
+        const at::Tensor inner =
+            at::gelu(at::linear(batch.narrow(1, 0, shape_.inputs), parameters[0], parameters[1]));
         optimizer.zero_grad();
-        at::mse_loss(at::linear(inner, parameters[2], parameters[3]), batch.narrow(1, shape_.inputs, shape_.outputs))
+        at::mse_loss(at::linear(inner, parameters[2], parameters[3]),
+                     batch.narrow(1, shape_.inputs, shape_.outputs))
             .backward();
         torch::nn::utils::clip_grad_norm_(parameters, 1);
         optimizer.step();
@@ -116,7 +130,8 @@ std::unique_ptr<Fit> Fit::Ridge(const Shape& shape, int threads) {
   return std::make_unique<RidgeFit>(shape);
 }
 
-std::unique_ptr<Fit> Fit::Mlp(const Shape& shape, int threads, const std::filesystem::path& scratch) {
+std::unique_ptr<Fit> Fit::Mlp(const Shape& shape, int threads,
+                              const std::filesystem::path& scratch) {
   at::set_num_threads(threads);
   return std::make_unique<MlpFit>(shape, scratch);
 }

@@ -31,12 +31,14 @@ class Fit {
   // Ridge regression with α = 1 and an intercept, from running sums.
   static std::unique_ptr<Fit> Ridge(const Shape& shape, int threads);
   // Two modules with a GELU between them. The examples wait in files under `scratch`.
-  static std::unique_ptr<Fit> Mlp(const Shape& shape, int threads, const std::filesystem::path& scratch);
+  static std::unique_ptr<Fit> Mlp(const Shape& shape, int threads,
+                                  const std::filesystem::path& scratch);
 
   virtual ~Fit() = default;
 
   // inputs [examples][shape.inputs], targets [examples][shape.outputs].
-  virtual absl::Status Add(int layer, std::span<const float> inputs, std::span<const float> targets) = 0;
+  virtual absl::Status Add(int layer, std::span<const float> inputs,
+                           std::span<const float> targets) = 0;
 
   // The layer's modules, in order.
   virtual std::vector<Linear> Solve(int layer) = 0;

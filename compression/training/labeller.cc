@@ -14,7 +14,8 @@ constexpr float kLeastScore = 1e-12F;
 
 int CacheFor(const Model& model, int longest_text) {
   const std::vector<TokenId> context = InUserTurn(model, std::vector<TokenId>(longest_text));
-  const Reconstruction longest{.context = context, .begin = static_cast<int>(context.size()) - 1, .continues = true};
+  const Reconstruction longest{
+      .context = context, .begin = static_cast<int>(context.size()) - 1, .continues = true};
   return context.size() + longest.Replays(*model.text)[0].tokens.size() + longest_text;
 }
 
@@ -56,7 +57,8 @@ Labeller::Examples Labeller::Label(std::span<const TokenId> text) {
     std::vector<float>& targets = examples.targets.emplace_back();
     for (const int position : examples.positions) {
       for (int kv = 0; kv < config.kv_heads; ++kv) {
-        targets.push_back(std::log(std::max(scores[layer * config.kv_heads + kv][position], kLeastScore)));
+        targets.push_back(
+            std::log(std::max(scores[layer * config.kv_heads + kv][position], kLeastScore)));
       }
     }
   }

@@ -30,14 +30,16 @@ std::vector<float> SoloRun::Predict(std::span<const TokenId> tokens, int outputs
   Run(tokens, outputs, [](const LayerView&, int) {});
   cells_.Rewind(tokens.size());
   std::vector<float> logits(static_cast<size_t>(outputs) * model_.config.vocab_size);
-  model_.device.kernels->Copy(transformer_.Logits(0, outputs), logits.size() * sizeof(float), logits.data());
+  model_.device.kernels->Copy(transformer_.Logits(0, outputs), logits.size() * sizeof(float),
+                              logits.data());
   return logits;
 }
 
 void SoloRun::Evict(const Candidates& candidates, const Selection& selection) {
   std::vector<int32_t> lengths(cells_.cells());
-  model_.device.kernels->Evict({.pool = pool_, .heads = transformer_.heads(), .cells = cells_.view()},
-                               candidates, selection, lengths);
+  model_.device.kernels->Evict(
+      {.pool = pool_, .heads = transformer_.heads(), .cells = cells_.view()}, candidates, selection,
+      lengths);
   cells_.Shrink(lengths);
 }
 
@@ -56,7 +58,8 @@ void SoloRun::Run(std::span<const TokenId> tokens, int outputs,
                   const std::function<void(const LayerView&, int)>& observer) {
   const int total = static_cast<int>(tokens.size());
   // The first chunk is the short one, so that the last holds all the outputs.
-  for (int begin = 0, end = (total - 1) % kChunkTokens + 1; begin < total; begin = end, end += kChunkTokens) {
+  for (int begin = 0, end = (total - 1) % kChunkTokens + 1; begin < total;
+       begin = end, end += kChunkTokens) {
     cells_.Append(end - begin);
     Batch batch;
     batch.Add(tokens.subspan(begin, end - begin),

@@ -28,7 +28,9 @@ class SoloRun {
 
   // [cell][entry].
   std::vector<std::vector<float>> Scores() const;
-  double kept_share() const { return static_cast<double>(cells_.entries()) / cells_.cells() / position_; }
+  double kept_share() const {
+    return static_cast<double>(cells_.entries()) / cells_.cells() / position_;
+  }
 
  private:
   static constexpr int kChunkTokens = 512;

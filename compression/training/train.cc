@@ -34,12 +34,14 @@ EntryPredictor ToDevice(const Layers& layers, Kernels& kernels) {
   };
   EntryPredictor predictor;
   for (const std::vector<Linear>& modules : layers) {
-    predictor.layers.push_back({modules.size() > 1 ? pack(modules.front()) : Matrix(), pack(modules.back())});
+    predictor.layers.push_back(
+        {modules.size() > 1 ? pack(modules.front()) : Matrix(), pack(modules.back())});
   }
   return predictor;
 }
 
-absl::Status Save(const Layers& layers, const Model& model, const TrainingReport& report, const fs::path& out) {
+absl::Status Save(const Layers& layers, const Model& model, const TrainingReport& report,
+                  const fs::path& out) {
   const bool mlp = layers[0].size() > 1;
   std::map<std::string, StoredTensor> tensors;
   for (size_t layer = 0; layer < layers.size(); ++layer) {
@@ -47,8 +49,10 @@ absl::Status Save(const Layers& layers, const Model& model, const TrainingReport
       const Linear& linear = layers[layer][i];
       // In an MLP, module 1 is the GELU.
       const std::string name = absl::StrCat("layers.", layer, mlp ? absl::StrCat(".", 2 * i) : "");
-      tensors[name + ".weight"] = {.shape = {linear.outputs, linear.inputs}, .bytes = std::as_bytes(std::span(linear.weight))};
-      tensors[name + ".bias"] = {.shape = {linear.outputs}, .bytes = std::as_bytes(std::span(linear.bias))};
+      tensors[name + ".weight"] = {.shape = {linear.outputs, linear.inputs},
+                                   .bytes = std::as_bytes(std::span(linear.weight))};
+      tensors[name + ".bias"] = {.shape = {linear.outputs},
+                                 .bytes = std::as_bytes(std::span(linear.bias))};
     }
   }
   const nlohmann::ordered_json config = {
@@ -69,22 +73,27 @@ absl::Status Save(const Layers& layers, const Model& model, const TrainingReport
         {"kl_divergence", report.chosen.divergence}}}};
   // The configuration first: it is what marks the folder as a predictor's.
   const fs::path file = out / "config.json";
-  if (!(std::ofstream(file) << config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << '\n' << std::flush)) {
-    return absl::ResourceExhaustedError(absl::StrCat("cannot write ", file.string(), "; is the disk full?"));
+  if (!(std::ofstream(file) << config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace)
+                            << '\n'
+                            << std::flush)) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot write ", file.string(), "; is the disk full?"));
   }
   return WriteSafetensors(out / "model.safetensors", tensors);
 }
 
-absl::StatusOr<Layers> FitLayers(const Model& model, const std::vector<std::span<const TokenId>>& texts,
-                                 Labeller& labeller, const TrainingOptions& options, TrainingReport& report) {
+absl::StatusOr<Layers> FitLayers(const Model& model,
+                                 const std::vector<std::span<const TokenId>>& texts,
+                                 Labeller& labeller, const TrainingOptions& options,
+                                 TrainingReport& report) {
   const Fit::Shape shape{model.config.layers, model.config.hidden_size, model.config.kv_heads};
   const fs::path scratch = options.out / ".examples";
   std::error_code ignored;  // a failure shows when the files are written
   const absl::Cleanup remove_scratch = [&] { fs::remove_all(scratch, ignored); };
   fs::remove_all(scratch, ignored);
   if (options.mlp) fs::create_directory(scratch, ignored);
-  const std::unique_ptr<Fit> fit =
-      options.mlp ? Fit::Mlp(shape, model.device.threads, scratch) : Fit::Ridge(shape, model.device.threads);
+  const std::unique_ptr<Fit> fit = options.mlp ? Fit::Mlp(shape, model.device.threads, scratch)
+                                               : Fit::Ridge(shape, model.device.threads);
 
   for (const std::span<const TokenId> text : texts) {
     const Labeller::Examples examples = labeller.Label(text);
@@ -109,16 +118,21 @@ absl::Status PrepareOutput(const fs::path& out) {
   fs::create_directories(out, error);
   if (!error && access(out.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
   if (error) {
-    return absl::InvalidArgumentError(absl::StrCat("cannot write to --out ", out.string(), ": ", error.message()));
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot write to --out ", out.string(), ": ", error.message()));
   }
-  if (!fs::exists(out / "config.json", error) && !fs::exists(out / "model.safetensors", error)) return absl::OkStatus();
+  if (!fs::exists(out / "config.json", error) && !fs::exists(out / "model.safetensors", error))
+    return absl::OkStatus();
   const absl::StatusOr<nlohmann::json> config = ReadJsonObject(out / "config.json");
-  if (config.ok() && config->value("model_type", nlohmann::json()) == "kvzap") return absl::OkStatus();
+  if (config.ok() && config->value("model_type", nlohmann::json()) == "kvzap")
+    return absl::OkStatus();
   return absl::InvalidArgumentError(
-      absl::StrCat("--out ", out.string(), " holds a checkpoint that is not a predictor; choose another folder"));
+      absl::StrCat("--out ", out.string(),
+                   " holds a checkpoint that is not a predictor; choose another folder"));
 }
 
-absl::StatusOr<TrainingReport> TrainKvZap(const Model& model, const std::vector<std::vector<TokenId>>& texts,
+absl::StatusOr<TrainingReport> TrainKvZap(const Model& model,
+                                          const std::vector<std::vector<TokenId>>& texts,
                                           const TrainingOptions& options) {
   const int count = static_cast<int>(texts.size());
   const int spacing = count / std::clamp(count / kHoldOutEvery, 1, kMostHeldOut);

@@ -34,7 +34,8 @@ absl::Status PrepareOutput(const std::filesystem::path& out);
 
 // Fits KVzap's predictor to at least two texts, less those that it holds out, and writes it in
 // NVIDIA's format.
-absl::StatusOr<TrainingReport> TrainKvZap(const Model& model, const std::vector<std::vector<TokenId>>& texts,
+absl::StatusOr<TrainingReport> TrainKvZap(const Model& model,
+                                          const std::vector<std::vector<TokenId>>& texts,
                                           const TrainingOptions& options);
 
 }  // namespace winnow

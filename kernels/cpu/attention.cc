@@ -19,50 +19,86 @@ namespace winnow::HWY_NAMESPACE {
 namespace {
 
 // Entries for each step of the online softmax. Their keys and values stay in cache for all tiles.
-constexpr int kBlockPages = 8;
+constexpr int kBlockPages = PagePrefetcher::kPages;
 constexpr int kBlock = kBlockPages * kPageEntries;
 // Query rows (tokens times the group) of one task, roughly.
 constexpr int kTaskRows = 96;
+
+// With this many tiles, widening a block once costs less than widening it in each.
+constexpr int kTilesToWiden = 3;
 
 struct Task {
   const Segment* segment;
   int kv;
   int first_token;
   int tokens;
+
+  Cell cell(const LayerBatch& batch) const {
+    return {batch.pool, segment->cells, batch.layer * batch.heads.kv + kv};
+  }
 };
 
 // out[row] = out[row] * rescale[row] + weights[row] times the values of entries [begin, end).
-// Meanwhile it fetches the keys of the next block.
 template <typename T>
 HWY_NOINLINE void AddValues(const Cell& cell, int begin, int end, const Left<T>* weights, int rows,
-                            const float* rescale, float* out, size_t out_stride) {
+                            const float* rescale, float* out, size_t out_stride,
+                            PagePrefetcher& prefetcher) {
   const int dim = cell.pool.head_dim;
-  const int first_page = begin / kPageEntries;
   const int pages = CeilDiv(end - begin, kPageEntries);
-  const int last_page = (cell.length() - 1) / kPageEntries;
   const T* values[kBlockPages];
-  const T* next_keys[kBlockPages];
-  for (int i = 0; i < pages; ++i) {
-    values[i] = cell.pool.Values<T>(cell.Page(first_page + i));
-    next_keys[i] = cell.pool.Keys<T>(cell.Page(std::min(first_page + kBlockPages + i, last_page)));
-  }
-  constexpr int kStrip = kLanes * kPack<T>;
+  for (int i = 0; i < pages; ++i)
+    values[i] = cell.pool.Values<T>(cell.Page(begin / kPageEntries + i));
   const size_t stride = dim * kPack<T>;
   WithTile(rows, [&](auto tile) HWY_ATTR {
     for (int column = 0; column < dim; column += kTileColumns) {
       tile.Resume(out + column, out_stride, rescale);
       for (int i = 0; i < pages; ++i) {
         const T* strip = values[i] + column * kPack<T>;
-        const T* ahead = next_keys[i] + column * kPageEntries;
-        const int entries = std::min(kPageEntries, end - begin - i * kPageEntries);
+        const int steps = CeilDiv(std::min(kPageEntries, end - begin - i * kPageEntries), kDepth);
         tile.template Add<T>(weights + i * kPageEntries, kBlock,
-                             {{strip, strip + kStrip}, stride, {ahead, ahead + kStrip}, 2 * kStrip},
-                             CeilDiv(entries, kPack<T>));
+                             {strip, strip + kLanes * kPack<T>, stride}, steps,
+                             prefetcher.Take<T>(kPageEntries / kDepth));
       }
       tile.Save(out + column, out_stride);
     }
   });
 }
+
+// A float32 copy of one block of a bfloat16 cell, as a cell of its own.
+class WidenedBlock {
+ public:
+  WidenedBlock(const Cell& from, int begin, int end) : length_(end - begin) {
+    const int dim = from.pool.head_dim;
+    thread_local Scratch<float> scratch;
+    pool_ = {DType::kFloat32, dim, reinterpret_cast<std::byte*>(scratch.Get(2 * kBlock * dim))};
+    for (int page = 0; page < CeilDiv(length_, kPageEntries); ++page) {
+      const PageId source = from.Page(begin / kPageEntries + page);
+      Widen(from.pool.Keys<Bfloat16>(source), dim, kPageEntries, pool_.Keys<float>(page));
+      Widen(from.pool.Values<Bfloat16>(source), kPageEntries, dim, pool_.Values<float>(page));
+    }
+  }
+
+  Cell cell() const { return {pool_, cells_, 0}; }
+
+ private:
+  static constexpr PageId kPageIds[kBlockPages] = {0, 1, 2, 3, 4, 5, 6, 7};
+
+  // From [depth / 2][width][2] to [depth][width].
+  static void Widen(const Bfloat16* from, int depth, int width, float* to) {
+    const hn::Repartition<Bfloat16, FloatTag> pairs;
+    for (int row = 0; row < depth; row += 2, from += 2 * width, to += 2 * width) {
+      for (int i = 0; i < width; i += kLanes) {
+        const auto both = hn::LoadU(pairs, from + 2 * i);
+        StoreSome(hn::PromoteEvenTo(kFloats, both), to + i, width - i);
+        StoreSome(hn::PromoteOddTo(kFloats, both), to + width + i, width - i);
+      }
+    }
+  }
+
+  int32_t length_;
+  PagePool pool_;
+  Cells cells_{1, kPageIds, &length_};
+};
 
 // A row's running softmax.
 struct Softmax {
@@ -81,72 +117,114 @@ struct Softmax {
   }
 };
 
+// One task's rows, on their way through the blocks of its cell.
 template <typename T>
-void RunTask(const LayerBatch& batch, const Task& task, float* out) {
-  const Heads& heads = batch.heads;
-  const int group = heads.group();
-  const int dim = heads.dim;
-  const int rows = task.tokens * group;
-  const size_t first_row = task.segment->first_row + task.first_token;
-  const Cell cell{batch.pool, task.segment->cells, batch.layer * heads.kv + task.kv};
-  const int first_visible = cell.length() - task.segment->rows + task.first_token + 1;
-  const auto visible_to = [&](int row) { return first_visible + row / group; };
-  const float scale = 1 / std::sqrt(static_cast<float>(dim));
-
-  // No earlier block has fetched the first one's keys.
-  for (int page = 0; page < std::min(kBlockPages, CeilDiv(first_visible, kPageEntries)); ++page) {
-    const T* keys = batch.pool.Keys<T>(cell.Page(page));
-    for (int i = 0; i < kPageEntries * dim; i += 64 / sizeof(T)) hwy::Prefetch(keys + i);
+class Rows {
+ public:
+  Rows(const LayerBatch& batch, const Task& task)
+      : heads_(batch.heads),
+        group_(heads_.group()),
+        count_(task.tokens * group_),
+        first_visible_(task.cell(batch).length() - task.segment->rows + task.first_token + 1),
+        first_token_(task.segment->first_row + task.first_token),
+        first_column_(task.kv * group_ * heads_.dim),
+        sum_stride_(RoundUp(heads_.dim, kTileColumns)) {
+    thread_local Scratch<Left<T>> queries;
+    thread_local Scratch<float> sums;
+    thread_local Scratch<Softmax> softmax;
+    queries_ = queries.Get(count_ * heads_.dim);
+    sums_ = sums.Get(count_ * sum_stride_);
+    softmax_ = softmax.Get(count_);
+    std::fill_n(sums_, count_ * sum_stride_, 0.0F);
+    std::fill_n(softmax_, count_, Softmax());
+    for (int token = 0; token < task.tokens; ++token) {
+      Convert(batch.projected + (first_token_ + token) * heads_.projected_width() + first_column_,
+              group_ * heads_.dim, queries_ + token * group_ * heads_.dim);
+    }
   }
 
-  thread_local Scratch<Left<T>> query_scratch;
-  thread_local Scratch<float> sum_scratch;
-  thread_local std::vector<Softmax> softmax_scratch;
-  const size_t sum_stride = RoundUp(dim, kTileColumns);
-  Left<T>* queries = query_scratch.Get(rows * dim);
-  float* sums = sum_scratch.Get(rows * sum_stride);
-  std::fill_n(sums, rows * sum_stride, 0.0F);
-  softmax_scratch.assign(rows, {});
-  Softmax* softmax = softmax_scratch.data();
-  for (int token = 0; token < task.tokens; ++token) {
-    Convert(batch.projected + (first_row + token) * heads.projected_width() + task.kv * group * dim,
-            group * dim, queries + token * group * dim);
-  }
+  int tiles() const { return RowTiles(count_).count(); }
+  // How many entries the last row sees.
+  int end() const { return Visible(count_ - 1); }
 
-  HWY_ALIGN float logits[kTileRows * kBlock];
-  float rescale[kTileRows];
-  const RowTiles tiles(rows);
-  for (int begin = 0; begin < visible_to(rows - 1); begin += kBlock) {
+  // Attends to the block from entry `begin`, which `cell` holds from entry `offset`.
+  template <typename Stored>
+  void Absorb(int begin, const Cell& cell, int offset, PagePrefetcher& prefetcher) {
+    const float scale = 1 / std::sqrt(static_cast<float>(heads_.dim));
+    HWY_ALIGN float logits[kTileRows * kBlock];
+    float rescale[kTileRows];
+    const RowTiles tiles(count_);
     for (int tile = 0; tile < tiles.count(); ++tile) {
       const int first = tiles.First(tile);
-      const int tile_rows = tiles.Rows(tile);
-      const int end = std::min(begin + kBlock, visible_to(first + tile_rows - 1));
-      if (end <= begin) continue;
-      const int count = RoundUp(end - begin, kLanes);
-      KeyProducts<T>(cell, begin, end, queries + first * dim, tile_rows, logits, kBlock, true);
-      for (int i = 0; i < tile_rows; ++i) {
-        const int visible = std::clamp(visible_to(first + i) - begin, 0, count);
-        rescale[i] = softmax[first + i].Absorb(logits + i * kBlock, visible, count, scale);
+      const int rows = tiles.Rows(tile);
+      const int entries = std::min(kBlock, Visible(first + rows - 1) - begin);
+      if (entries <= 0) continue;
+      const int padded = RoundUp(entries, kLanes);
+      KeyProducts<Stored>(cell, offset, offset + entries, queries_ + first * heads_.dim, rows,
+                          logits, kBlock, &prefetcher);
+      for (int i = 0; i < rows; ++i) {
+        const int visible = std::clamp(Visible(first + i) - begin, 0, padded);
+        rescale[i] = softmax_[first + i].Absorb(logits + i * kBlock, visible, padded, scale);
       }
-      float* tile_sums = sums + first * sum_stride;
+      const auto add_values = [&](const Left<T>* weights) {
+        AddValues<Stored>(cell, offset, offset + entries, weights, rows, rescale,
+                          sums_ + first * sum_stride_, sum_stride_, prefetcher);
+      };
       if constexpr (hwy::IsSame<Left<T>, float>()) {
-        AddValues<T>(cell, begin, end, logits, tile_rows, rescale, tile_sums, sum_stride);
+        add_values(logits);
       } else {
         HWY_ALIGN Left<T> weights[kTileRows * kBlock];
-        for (int i = 0; i < tile_rows; ++i) Convert(logits + i * kBlock, count, weights + i * kBlock);
-        AddValues<T>(cell, begin, end, weights, tile_rows, rescale, tile_sums, sum_stride);
+        for (int i = 0; i < rows; ++i) Convert(logits + i * kBlock, padded, weights + i * kBlock);
+        add_values(weights);
       }
     }
   }
 
-  for (int row = 0; row < rows; ++row) {
-    float* to = out + (first_row + row / group) * heads.query_width() +
-                (task.kv * group + row % group) * dim;
-    const Floats inverse = Splat(1 / softmax[row].sum);
-    for (int i = 0; i < dim; i += kLanes) {
-      StoreSome(hn::Mul(Load(sums + row * sum_stride + i), inverse), to + i, dim - i);
+  void Write(float* out) const {
+    for (int row = 0; row < count_; ++row) {
+      float* to = out + (first_token_ + row / group_) * heads_.query_width() + first_column_ +
+                  row % group_ * heads_.dim;
+      const Floats inverse = Splat(1 / softmax_[row].sum);
+      for (int i = 0; i < heads_.dim; i += kLanes) {
+        StoreSome(hn::Mul(Load(sums_ + row * sum_stride_ + i), inverse), to + i, heads_.dim - i);
+      }
     }
   }
+
+ private:
+  int Visible(int row) const { return first_visible_ + row / group_; }
+
+  Heads heads_;
+  int group_;
+  int count_;
+  int first_visible_;
+  size_t first_token_;
+  int first_column_;
+  size_t sum_stride_;
+  Left<T>* queries_;
+  float* sums_;
+  Softmax* softmax_;
+};
+
+// `next` is what this thread will probably run after it.
+template <typename T>
+void RunTask(const LayerBatch& batch, const Task& task, const Task& next, float* out) {
+  const Cell cell = task.cell(batch);
+  Rows<T> rows(batch, task);
+  for (int begin = 0; begin < rows.end(); begin += kBlock) {
+    const int end = std::min(begin + kBlock, rows.end());
+    PagePrefetcher prefetcher = end < rows.end() ? PagePrefetcher(cell, end / kPageEntries)
+                                                 : PagePrefetcher(next.cell(batch), 0);
+    if constexpr (!hwy::IsSame<Left<T>, T>()) {
+      if (rows.tiles() >= kTilesToWiden) {
+        rows.template Absorb<float>(begin, WidenedBlock(cell, begin, end).cell(), 0, prefetcher);
+        continue;
+      }
+    }
+    rows.template Absorb<T>(begin, cell, begin, prefetcher);
+    prefetcher.TakeRest();
+  }
+  rows.Write(out);
 }
 
 void Attend(const LayerBatch& batch, float* out, ThreadPool& pool) {
@@ -162,7 +240,9 @@ void Attend(const LayerBatch& batch, float* out, ThreadPool& pool) {
     }
   }
   WithElement(batch.pool.dtype, [&]<typename T>(T) {
-    pool.Run(tasks.size(), [&](int index) { RunTask<T>(batch, tasks[index], out); });
+    pool.Run(tasks.size(), [&](int index) {
+      RunTask<T>(batch, tasks[index], tasks[(index + 1) % tasks.size()], out);
+    });
   });
 }
 

@@ -1,4 +1,5 @@
-// Log-probabilities and sampling. Nothing is sorted: top-k and top-p are cutoffs, found by bisection.
+// Log-probabilities and sampling. Nothing is sorted: top-k and top-p are cutoffs, found by
+// bisection.
 
 #include <algorithm>
 #include <bit>
@@ -58,7 +59,8 @@ double TotalFrom(const float* weights, int count, float cutoff) {
     Floats sum = Splat(0);
     for (int i = begin; i < std::min(begin + kBlock, count); i += kLanes) {
       const Floats weight = LoadSome(weights + i, count - i, -1);
-      sum = hn::Add(sum, hn::IfThenElseZero(hn::Ge(weight, Splat(cutoff)), kCount ? Splat(1) : weight));
+      sum = hn::Add(sum,
+                    hn::IfThenElseZero(hn::Ge(weight, Splat(cutoff)), kCount ? Splat(1) : weight));
     }
     total += hn::ReduceSum(kFloats, sum);
   }

@@ -21,12 +21,10 @@ namespace {
 // Reads `streams` equal parts side by side: some processors need several to fill the bus.
 float Read(const float* data, size_t count, int streams) {
   constexpr int kLine = 16;
-  constexpr int kAhead = 512;
   const size_t part = count / streams;
   Floats seen = Splat(0);
   for (size_t i = 0; i < part; i += kLine) {
     for (const float* line = data + i; line < data + count; line += part) {
-      hwy::Prefetch(line + kAhead);
       seen = hn::Or(seen, Load(line));
     }
   }
@@ -96,8 +94,8 @@ MachineLimits MeasureMachineLimits(int threads, bool bfloat16) {
   pool.Run(kParts, [&](int part) { std::memset(data + part * kPartFloats, 1, kPartBytes); });
 
   MachineLimits limits;
-  for (const int streams : {1, 2, 4}) {
-    const double rate = BestRate(pool, 5, kParts, [&](int part) {
+  for (const int streams : {1, 2, 4, 8}) {
+    const double rate = BestRate(pool, 4, kParts, [&](int part) {
       float* first = data + part * kPartFloats;
       *first = HWY_DYNAMIC_DISPATCH(Read)(first, kPartFloats, streams);
       return kPartBytes;
@@ -106,7 +104,9 @@ MachineLimits MeasureMachineLimits(int threads, bool bfloat16) {
   }
   limits.flops_per_second = BestRate(pool, 10, 16 * threads, [&](int) {
     float sink = 0.5F;
-    return HWY_DYNAMIC_DISPATCH(Calculate)(bfloat16, &sink);
+    const double operations = HWY_DYNAMIC_DISPATCH(Calculate)(bfloat16, &sink);
+    hwy::PreventElision(sink);
+    return operations;
   });
   return limits;
 }

@@ -38,8 +38,9 @@ class GroupLogits {
     thread_local Scratch<float> logit_scratch;
     Left<T>* queries = query_scratch.Get(width);
     logits_ = logit_scratch.Get(heads.group() * stride_) + kKeyMargin;
-    Convert(cache.recent.At<T>(position, cell.index / heads.kv, heads) + cell.index % heads.kv * width,
-            width, queries);
+    Convert(
+        cache.recent.At<T>(position, cell.index / heads.kv, heads) + cell.index % heads.kv * width,
+        width, queries);
     for (int head = 0; head < heads.group(); head += kTileRows) {
       KeyProducts<T>(cell, begin, end, queries + head * heads.dim,
                      std::min(kTileRows, heads.group() - head), Row(head), stride_);
@@ -73,7 +74,8 @@ template <typename T, typename To>
 void ReadKey(const Cell& cell, int entry, To* to) {
   const T* key = &cell.pool.Key<T>(cell.Slot(entry), 0);
   for (int i = 0; i < cell.pool.head_dim; i += kPack<T>) {
-    for (int j = 0; j < kPack<T>; ++j) to[i + j] = hwy::ConvertScalarTo<To>(key[i * kPageEntries + j]);
+    for (int j = 0; j < kPack<T>; ++j)
+      to[i + j] = hwy::ConvertScalarTo<To>(key[i * kPageEntries + j]);
   }
 }
 
@@ -81,7 +83,8 @@ void ReadKey(const Cell& cell, int entry, To* to) {
 template <typename T>
 class Similarity {
  public:
-  Similarity(const Cell& cell, int begin) : cell_(cell), begin_(begin), count_(cell.length() - begin) {
+  Similarity(const Cell& cell, int begin)
+      : cell_(cell), begin_(begin), count_(cell.length() - begin) {
     thread_local Scratch<float> scratch;
     inverse_norms_ = scratch.Get(2 * count_);
     sums_ = inverse_norms_ + count_;

@@ -103,8 +103,8 @@ void WeighByOutputNorm(const Replay& replay, float* best) {
       Tile<kTileRows> tile;
       tile.Clear();
       tile.Add<float>(values, stride,
-                      {{gram + column, gram + column + kLanes}, static_cast<size_t>(dim), {gram, gram}, 0},
-                      dim);
+                      {gram + column, gram + column + kLanes, static_cast<size_t>(dim)},
+                      dim / kDepth, Ahead::Nothing());
       tile.Save(products + column, stride);
     }
     for (int i = 0; i < rows; ++i) {

@@ -30,7 +30,8 @@ void NormRow(const float* in, int width, const float* weight, float epsilon, flo
 void RmsNorm(const float* in, int rows, int width, const float* weight, float epsilon, float* out,
              ThreadPool& pool) {
   pool.Run(CeilDiv(rows, kTaskRows), [&](int task) {
-    for (size_t row = task * kTaskRows; row < std::min<size_t>(rows, (task + 1) * kTaskRows); ++row) {
+    for (size_t row = task * kTaskRows; row < std::min<size_t>(rows, (task + 1) * kTaskRows);
+         ++row) {
       NormRow(in + row * width, width, weight, epsilon, out + row * width);
     }
   });
@@ -64,7 +65,7 @@ void WriteEntry(const PagePool& pool, int64_t slot, const float* key, const floa
   Convert(value, dim, narrow);
   T* values = &pool.Value<T>(slot, 0);
   // Attention multiplies an unwritten neighbour by 0, so that must not hold another request's NaN.
-  if (slot % kPack == 0) hwy::ZeroBytes(values, 4 * dim);
+  if (slot % 2 == 0) hwy::ZeroBytes(values, 2 * dim * sizeof(T));
   for (int i = 0; i < dim; ++i) values[i * kPack] = narrow[i];
 }
 

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cstddef>
 #include <type_traits>
+#include <utility>
 
 #include "hwy/cache_control.h"
 #include "kernels/cpu/vector-inl.h"
@@ -26,9 +27,12 @@ inline constexpr bool kPairDot = true;
 inline constexpr bool kPairDot = false;
 #endif
 
-// Elements of the right side in one 32-bit word: neighbours along the summed axis.
+// Neighbours along the summed axis that the right side stores side by side.
 template <typename T>
-inline constexpr int kPack = 4 / sizeof(T);
+inline constexpr int kPack = hwy::IsSame<T, Bfloat16>() ? 2 : 1;
+
+// A step along the summed axis is this deep, whatever the type.
+inline constexpr int kDepth = 2;
 
 // The element type of the left side, for a right side of T.
 template <typename T>
@@ -38,14 +42,25 @@ using Left = std::conditional_t<kPairDot, T, float>;
 inline constexpr int kTileRows = kLanes == 16 ? 12 : 6;
 inline constexpr int kTileColumns = 2 * kLanes;
 
-// A tile's right side: two strips of kLanes columns. Each step along the summed axis reads one
-// vector of each, and prefetches as much from `ahead`.
+// A tile's right side: two strips of kLanes columns. A step reads kDepth / kPack vectors of each.
 template <typename T>
 struct Strips {
-  const T* strip[2];
-  size_t stride;  // elements from one step to the next
-  const T* ahead[2];
-  size_t ahead_stride;
+  const T* first;
+  const T* second;
+  size_t stride;  // elements from one vector to the next
+};
+
+// What a tile prefetches while it works: two streams, since one alone does not fill the bus.
+struct Ahead {
+  // Not null: a prefetch of an unmapped address walks the page tables every time.
+  static Ahead Nothing() {
+    static constexpr std::byte kCached{};
+    return {&kCached, &kCached, 0};
+  }
+
+  const std::byte* first = nullptr;
+  const std::byte* second = nullptr;
+  size_t stride = 0;  // bytes a step
 };
 
 template <int kRows>
@@ -74,17 +89,19 @@ struct Tile {
     }
   }
 
-  // sums += left [kRows][steps * kPack] times right.
+  // sums += left [kRows][steps * kDepth] times right.
   template <typename T>
-  HWY_INLINE void Add(const Left<T>* left, size_t stride, Strips<T> right, int steps) {
-    for (const Left<T>* end = left + steps * kPack<T>; left != end; left += kPack<T>) {
-      hwy::Prefetch(right.ahead[0]);
-      if constexpr (kLanes == 16) hwy::Prefetch(right.ahead[1]);
-      Step(left, stride, right.strip[0], right.strip[1]);
-      right.strip[0] += right.stride;
-      right.strip[1] += right.stride;
-      right.ahead[0] += right.ahead_stride;
-      right.ahead[1] += right.ahead_stride;
+  HWY_INLINE void Add(const Left<T>* left, size_t stride, Strips<T> right, int steps, Ahead ahead) {
+    HWY_UNROLL(1)
+    for (const Left<T>* end = left + steps * kDepth; left != end; left += kDepth) {
+      hwy::Prefetch(std::exchange(ahead.first, ahead.first + ahead.stride));
+      hwy::Prefetch(std::exchange(ahead.second, ahead.second + ahead.stride));
+      HWY_UNROLL(2)
+      for (int i = 0; i < kDepth; i += kPack<T>) {
+        Step(left + i, stride, right.first, right.second);
+        right.first += right.stride;
+        right.second += right.stride;
+      }
     }
   }
 
@@ -100,6 +117,13 @@ struct Tile {
 
   HWY_INLINE void Step(const float* left, size_t stride, const float* first, const float* second) {
     AddOuter(left, stride, Load(first), Load(second));
+  }
+
+  HWY_INLINE void Step(const float* left, size_t stride, const hwy::float16_t* first,
+                       const hwy::float16_t* second) {
+    const hn::Rebind<hwy::float16_t, FloatTag> halves;
+    AddOuter(left, stride, hn::PromoteTo(kFloats, hn::LoadU(halves, first)),
+             hn::PromoteTo(kFloats, hn::LoadU(halves, second)));
   }
 
   // A bfloat16 is the high half of a float32: a shift widens the even elements, a mask the odd.

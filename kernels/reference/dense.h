@@ -51,7 +51,8 @@ inline void WriteEntry(const PagePool& pool, int64_t slot, const Entry& entry) {
 
 // `head` counts through the queries, the keys and the values.
 inline Vector ProjectedHead(const LayerBatch& batch, int row, int head) {
-  const float* first = batch.projected + row * batch.heads.projected_width() + head * batch.heads.dim;
+  const float* first =
+      batch.projected + row * batch.heads.projected_width() + head * batch.heads.dim;
   return {first, first + batch.heads.dim};
 }
 

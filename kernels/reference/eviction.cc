@@ -66,7 +66,8 @@ void ReferenceKernels::ScoreRkv(const CacheView& cache, int span, int window, fl
     for (int position = cache.position - window; position < cache.position; ++position) {
       Vector best(scored, -HUGE_VAL);
       for (int member = 0; member < cache.heads.group(); ++member) {
-        const Vector logits = dense::Logits(RecentQuery(cache, cell, member, position), entries, scored);
+        const Vector logits =
+            dense::Logits(RecentQuery(cache, cell, member, position), entries, scored);
         for (int i = 0; i < scored; ++i) best[i] = std::max(best[i], logits[i]);
       }
       const Vector weights = dense::Softmax(best);
@@ -121,8 +122,8 @@ void ReferenceKernels::ScoreReconstruction(const LayerBatch& batch, const Segmen
 
     for (int i = 0; i < segment.rows; ++i) {
       const int row = segment.first_row + i;
-      const Vector weights = dense::Softmax(dense::Logits(dense::ProjectedHead(batch, row, head), keys,
-                                                          keys.size() - segment.rows + i + 1));
+      const Vector weights = dense::Softmax(dense::Logits(
+          dense::ProjectedHead(batch, row, head), keys, keys.size() - segment.rows + i + 1));
       for (int j = 0; j < args.chunk_entries; ++j) {
         double weight = weights[sinks + j];
         if (args.output_gram) {

@@ -120,21 +120,23 @@ void ReferenceKernels::RotateAndStore(const LayerBatch& batch, const StoreArgs& 
         if (const float* norm = head < heads.queries ? args.query_norm : args.key_norm) {
           x = Normed(x, norm, args.norm_epsilon);
         }
-        std::ranges::copy(Rotated(x, args.rotations + row * heads.dim), projected + head * heads.dim);
+        std::ranges::copy(Rotated(x, args.rotations + row * heads.dim),
+                          projected + head * heads.dim);
       }
       for (int kv = 0; kv < heads.kv; ++kv) {
         const int cell = batch.layer * heads.kv + kv;
-        dense::WriteEntry(
-            batch.pool, segment.cells.Slot(cell, segment.cells.Length(cell) - segment.rows + i),
-            {.key = dense::ProjectedHead(batch, row, heads.queries + kv),
-             .value = dense::ProjectedHead(batch, row, heads.queries + heads.kv + kv),
-             .position = segment.position + i,
-             .score = segment.predicted ? args.predictions[row * heads.kv + kv] : 0});
+        dense::WriteEntry(batch.pool,
+                          segment.cells.Slot(cell, segment.cells.Length(cell) - segment.rows + i),
+                          {.key = dense::ProjectedHead(batch, row, heads.queries + kv),
+                           .value = dense::ProjectedHead(batch, row, heads.queries + heads.kv + kv),
+                           .position = segment.position + i,
+                           .score = segment.predicted ? args.predictions[row * heads.kv + kv] : 0});
       }
       if (segment.recent.count == 0) continue;
       WithElement(batch.pool.dtype, [&]<typename T>(T) {
         std::transform(projected, projected + heads.query_width(),
-                       segment.recent.At<T>(segment.position + i, batch.layer, heads), FromFloat<T>);
+                       segment.recent.At<T>(segment.position + i, batch.layer, heads),
+                       FromFloat<T>);
       });
     }
   }
@@ -170,7 +172,8 @@ void ReferenceKernels::ReadLogits(std::span<LogitsRow> rows, int width, int draw
     const std::vector<uint32_t> order = LikeliestFirst(logits);
     if (const SamplingRule* rule = row.rule) {
       for (const auto [token, count] : row.seen) {
-        logits[token] *= logits[token] > 0 ? 1 / rule->repetition_penalty : rule->repetition_penalty;
+        logits[token] *=
+            logits[token] > 0 ? 1 / rule->repetition_penalty : rule->repetition_penalty;
         logits[token] -= (count > 0 ? rule->presence_penalty : 0) + rule->frequency_penalty * count;
       }
       logits.resize(drawable);

@@ -99,9 +99,10 @@ struct SnapshotFiller {
   }
 
   // Optional files come before required ones, so that an interrupted snapshot is never usable.
-  absl::Status Fill(Files files) const {
+  absl::Status Fill(Files files, const Vet& vet) const {
     RETURN_IF_ERROR(Fetch(kConfig));
     if (files == Files::kPredictor) return Fetch(kWeights);
+    if (vet) RETURN_IF_ERROR(vet(cache.Snapshot(commit)));
     for (const std::string_view name : kOptional) RETURN_IF_ERROR(FetchIfOffered(name));
     RETURN_IF_ERROR(Fetch(kTokenizer));
     return files == Files::kModel ? FetchWeights() : absl::OkStatus();
@@ -110,7 +111,8 @@ struct SnapshotFiller {
 
 // Brings the cache up to date with the hub. `copy` is the commit that is usable already, if any.
 absl::StatusOr<fs::path> Update(HubClient& client, const HubCache& cache, std::string_view revision,
-                                Files files, const std::optional<std::string>& copy) {
+                                Files files, const Vet& vet,
+                                const std::optional<std::string>& copy) {
   if (copy) {
     client.set_deadline(absl::Now() + kPatienceWithCopy);
   } else if (files == Files::kPredictor) {
@@ -122,14 +124,14 @@ absl::StatusOr<fs::path> Update(HubClient& client, const HubCache& cache, std::s
     commit = config.commit;
   }
   if (commit != copy) client.set_deadline(absl::InfiniteFuture());
-  RETURN_IF_ERROR(SnapshotFiller({client, cache, commit}).Fill(files));
+  RETURN_IF_ERROR(SnapshotFiller({client, cache, commit}).Fill(files, vet));
   // Last, so that an interrupted update leaves the old commit in use.
   RETURN_IF_ERROR(cache.SetCommit(revision, commit));
   return cache.Snapshot(commit);
 }
 
-absl::StatusOr<fs::path> FetchFromHub(std::string_view name, std::string_view revision,
-                                      Files files) {
+absl::StatusOr<fs::path> FetchFromHub(std::string_view name, std::string_view revision, Files files,
+                                      const Vet& vet) {
   const HubSettings settings = HubSettings::FromEnvironment();
   const HubCache cache(settings.cache, name);
   std::optional<std::string> copy = cache.Commit(revision);
@@ -142,7 +144,7 @@ absl::StatusOr<fs::path> FetchFromHub(std::string_view name, std::string_view re
                                             ": unset HF_HUB_OFFLINE to download it"));
   }
   HubClient client(settings, std::string(name));
-  absl::StatusOr<fs::path> snapshot = Update(client, cache, revision, files, copy);
+  absl::StatusOr<fs::path> snapshot = Update(client, cache, revision, files, vet, copy);
   if (snapshot.ok() || !copy) return snapshot;
   spdlog::info("Using the cached copy of {}, since it could not be checked for updates", name);
   spdlog::debug("{}", snapshot.status().message());
@@ -152,7 +154,7 @@ absl::StatusOr<fs::path> FetchFromHub(std::string_view name, std::string_view re
 }  // namespace
 
 absl::StatusOr<fs::path> FetchCheckpoint(std::string_view name_or_folder, std::string_view revision,
-                                         Files files) {
+                                         Files files, const Vet& vet) {
   std::error_code ignored;
   if (fs::is_directory(name_or_folder, ignored)) return fs::path(name_or_folder);
   if (IsFile(name_or_folder)) {
@@ -169,7 +171,7 @@ absl::StatusOr<fs::path> FetchCheckpoint(std::string_view name_or_folder, std::s
     return absl::InvalidArgumentError(
         absl::StrCat("--revision must be a branch, a tag or a commit, not \"", revision, "\""));
   }
-  return FetchFromHub(name_or_folder, revision, files);
+  return FetchFromHub(name_or_folder, revision, files, vet);
 }
 
 }  // namespace winnow

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -13,10 +14,14 @@ enum class Files {
   kPredictor,            // config.json and model.safetensors
 };
 
+// Sees a model's folder once config.json is in it; an error stops the rest from being downloaded.
+using Vet = std::function<absl::Status(const std::filesystem::path& folder)>;
+
 // Returns the folder that holds a checkpoint. A local folder is returned as it is. A Hugging Face
 // name is downloaded, with progress on standard error, into the cache that huggingface_hub uses.
 // `revision` is a branch, a tag or a commit; empty means "main".
 absl::StatusOr<std::filesystem::path> FetchCheckpoint(std::string_view name_or_folder,
-                                                      std::string_view revision, Files files);
+                                                      std::string_view revision, Files files,
+                                                      const Vet& vet = {});
 
 }  // namespace winnow

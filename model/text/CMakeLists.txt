@@ -2,7 +2,7 @@ winnow_library(
   text
   SOURCES added_tokens.cc
           answer_text.cc
-          bpe.cc
+          bpe.cc byte_tokenizer.cc
           chat_layout.cc
           chat_template.cc
           jinja/builtins.cc

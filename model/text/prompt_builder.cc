@@ -100,9 +100,12 @@ absl::StatusOr<ChatFrame> RenderFrame(const ChatTemplate& chat_template,
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PromptBuilder>> PromptBuilder::Load(
-    const std::filesystem::path& folder, std::string_view default_template_kwargs_json) {
+    const std::filesystem::path& folder, std::string_view default_template_kwargs_json,
+    std::unique_ptr<Tokenizer> tokenizer) {
   ASSIGN_OR_RETURN(ChatTemplate chat, ChatTemplate::Load(folder, default_template_kwargs_json));
-  ASSIGN_OR_RETURN(auto tokenizer, Tokenizer::Load(folder / "tokenizer.json"));
+  if (!tokenizer) {
+    ASSIGN_OR_RETURN(tokenizer, Tokenizer::Load(folder / "tokenizer.json"));
+  }
   auto builder = absl::WrapUnique(
       new PromptBuilder(std::move(tokenizer), std::make_unique<ChatTemplate>(std::move(chat))));
   RETURN_IF_ERROR(builder->MakeFrame());

@@ -18,9 +18,11 @@ class ChatTemplate;
 class PromptBuilder {
  public:
   // Reads a checkpoint's tokenizer and chat template. The default arguments are a JSON object, or
-  // empty. If the template is missing or unusable, only chats fail.
+  // empty. If the template is missing or unusable, only chats fail. A given `tokenizer` replaces
+  // the checkpoint's.
   static absl::StatusOr<std::unique_ptr<PromptBuilder>> Load(
-      const std::filesystem::path& folder, std::string_view default_template_kwargs_json);
+      const std::filesystem::path& folder, std::string_view default_template_kwargs_json,
+      std::unique_ptr<Tokenizer> tokenizer = nullptr);
   ~PromptBuilder();
 
   // Every error is INVALID_ARGUMENT and names the field. The caller checks `token_ids` against the

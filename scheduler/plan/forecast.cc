@@ -33,13 +33,15 @@ class Walk {
 
   void Pass(const Cut& cut, double kept_share) {
     size_t longest_replay = 0;
-    for (const Replay& replay : cut.replays) longest_replay = std::max(longest_replay, replay.tokens.size());
+    for (const Replay& replay : cut.replays)
+      longest_replay = std::max(longest_replay, replay.tokens.size());
     GrowTo(cut.position, static_cast<int>(longest_replay));
     const Candidates& among = cut.candidates;
-    const double candidates =
-        std::max(std::min<double>(among.span, length_ - among.spared_first) - among.spared_last, 0.0);
-    length_ -= cut.selection.rule == Rule::kThreshold ? candidates * (1 - kept_share)
-                                                      : std::max(candidates - cut.selection.quota, 0.0);
+    const double candidates = std::max(
+        std::min<double>(among.span, length_ - among.spared_first) - among.spared_last, 0.0);
+    length_ -= cut.selection.rule == Rule::kThreshold
+                   ? candidates * (1 - kept_share)
+                   : std::max(candidates - cut.selection.quota, 0.0);
     ragged_ |= cut.selection.rule != Rule::kPerCell;
   }
 
@@ -87,13 +89,15 @@ void Forecast::Learn(const Cut& cut, const Cells& before, int64_t entries_droppe
   if (cut.selection.rule != Rule::kThreshold) return;
   double candidates = 0;
   for (int cell = 0; cell < before.count; ++cell) {
-    candidates += cut.candidates.End(before.Length(cell)) - cut.candidates.Begin(before.Length(cell));
+    candidates +=
+        cut.candidates.End(before.Length(cell)) - cut.candidates.Begin(before.Length(cell));
   }
   if (candidates == 0) return;
   // The share follows about this many of the latest positions.
   constexpr double kMemory = 512;
   double& share = kept_shares_[IndexOf(cut.selection.threshold)];
-  share = std::lerp(1 - entries_dropped / candidates, share, std::exp(-candidates / before.count / kMemory));
+  share = std::lerp(1 - entries_dropped / candidates, share,
+                    std::exp(-candidates / before.count / kMemory));
 }
 
 int Forecast::IndexOf(float threshold) {

@@ -10,7 +10,9 @@ namespace {
 
 using State = Sequence::State;
 
-int64_t SwapPages(const Sequence& sequence) { return sequence.cells.pages() + sequence.record_pages; }
+int64_t SwapPages(const Sequence& sequence) {
+  return sequence.cells.pages() + sequence.record_pages;
+}
 
 }  // namespace
 
@@ -24,7 +26,8 @@ void Planner::PlanStep(Plan& plan) {
   plan.Clear();
   // Decoding sequences get their token first; longer chunks share what is left, by rank.
   const auto decoding = [](const Sequence* sequence) { return sequence->ready() == 1; };
-  int spare_tokens = limits_.step_tokens - static_cast<int>(std::ranges::count_if(running_, decoding));
+  int spare_tokens =
+      limits_.step_tokens - static_cast<int>(std::ranges::count_if(running_, decoding));
   // By index, since making room shortens the list.
   for (size_t i = 0; i < running_.size(); ++i) {  // NOLINT(modernize-loop-convert)
     Sequence& sequence = *running_[i];
@@ -77,7 +80,8 @@ void Planner::PreemptLowest(Plan& plan) {
 void Planner::Admit(int tokens, Plan& plan) {
   if (waiting_.empty() || free_seats_.empty()) return;
   int64_t unpromised = pool_.free();
-  for (const Sequence* sequence : running_) unpromised -= Promise(*sequence) - sequence->cells.pages();
+  for (const Sequence* sequence : running_)
+    unpromised -= Promise(*sequence) - sequence->cells.pages();
 
   // Nothing is admitted past a sequence that waits for pages.
   while (tokens > 0 && !waiting_.empty() && !free_seats_.empty()) {

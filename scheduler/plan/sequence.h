@@ -35,8 +35,8 @@ struct Sequence {
     kEnded,   // it holds nothing, and may be destroyed
   };
 
-  Sequence(Rank rank, int prompt_length, int max_length, std::unique_ptr<Policy> policy, int cell_count,
-           PageAllocator& allocator)
+  Sequence(Rank rank, int prompt_length, int max_length, std::unique_ptr<Policy> policy,
+           int cell_count, PageAllocator& allocator)
       : rank(rank),
         max_length(max_length),
         policy(std::move(policy)),

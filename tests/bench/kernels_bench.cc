@@ -86,9 +86,10 @@ void Attend(benchmark::State& state) {
   const std::vector<int32_t> lengths(layers * heads.kv, entries);
   std::vector<Segment> segments(requests);
   for (int i = 0; i < requests; ++i) {
-    segments[i] = {.cells = {layers * heads.kv, &pages[pages.size() / requests * i], lengths.data()},
-                   .first_row = i * rows,
-                   .rows = rows};
+    segments[i] = {
+        .cells = {layers * heads.kv, &pages[pages.size() / requests * i], lengths.data()},
+        .first_row = i * rows,
+        .rows = rows};
   }
   auto* projected = kernels.Allocate<float>(requests * rows * heads.projected_width());
   auto* out = kernels.Allocate<float>(requests * rows * heads.query_width());

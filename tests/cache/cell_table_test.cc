@@ -13,7 +13,8 @@ std::vector<std::vector<PageId>> PagesOf(const CellTable& table) {
   const Cells view = table.view();
   std::vector<std::vector<PageId>> pages(view.count);
   for (int cell = 0; cell < view.count; ++cell) {
-    for (int i = 0; i < CeilDiv(view.Length(cell), kPageEntries); ++i) pages[cell].push_back(view.Page(cell, i));
+    for (int i = 0; i < CeilDiv(view.Length(cell), kPageEntries); ++i)
+      pages[cell].push_back(view.Page(cell, i));
   }
   return pages;
 }

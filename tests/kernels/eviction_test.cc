@@ -14,8 +14,11 @@ class Eviction : public Twins {
     std::vector<int32_t> lengths(2 * heads.kv);
     for (int32_t& length : lengths) length = least + random_() % 41;
     lengths[0] = least;
-    return {pool_, heads, MakeCells(lengths, themes),
-            {Typed(Random(recent * 2 * heads.query_width(), 2)), recent, 2}, 1003};
+    return {pool_,
+            heads,
+            MakeCells(lengths, themes),
+            {Typed(Random(recent * 2 * heads.query_width(), 2)), recent, 2},
+            1003};
   }
 
   // Runs a scoring kernel and its twin from the same scores, and compares all scores after.
@@ -33,11 +36,13 @@ class Eviction : public Twins {
 
 TEST_P(Eviction, RkvScoreMatches) {
   for (const Heads& heads : kOddHeads) {
-    for (const auto& [span, window, lambda] : {std::tuple(3, 1, 0.1F), {49, 8, 0.0F}, {230, 64, 0.3F}}) {
+    for (const auto& [span, window, lambda] :
+         {std::tuple(3, 1, 0.1F), {49, 8, 0.0F}, {230, 64, 0.3F}}) {
       SCOPED_TRACE(testing::Message() << "size " << heads.dim << ", span " << span);
       const CacheView cache = MakeCache(heads, span, 64, 6);
-      EXPECT_TRUE(ScoresMatch(cache.cells, 1e-7,
-                              [&](Kernels& kernels) { kernels.ScoreRkv(cache, span, window, lambda); }));
+      EXPECT_TRUE(ScoresMatch(cache.cells, 1e-7, [&](Kernels& kernels) {
+        kernels.ScoreRkv(cache, span, window, lambda);
+      }));
     }
   }
 }
@@ -46,8 +51,8 @@ TEST_P(Eviction, WindowScoreMatches) {
   for (const Heads& heads : kOddHeads) {
     for (const auto& [span, queries] : {std::pair(2, 2), {99, 64}}) {
       const CacheView cache = MakeCache(heads, span, 64);
-      EXPECT_TRUE(ScoresMatch(cache.cells, 1e-9,
-                              [&](Kernels& kernels) { kernels.ScoreWindow(cache, span, queries); }));
+      EXPECT_TRUE(ScoresMatch(
+          cache.cells, 1e-9, [&](Kernels& kernels) { kernels.ScoreWindow(cache, span, queries); }));
     }
   }
 }
@@ -65,7 +70,8 @@ TEST_P(Eviction, ReconstructionScoreMatches) {
       for (int term = 0; term < 8; ++term) {
         const std::vector<float> row = Random(heads.query_width());
         for (size_t i = 0; i < gram.size(); ++i) {
-          gram[i] += row[i / heads.dim] * row[i / heads.dim / heads.dim * heads.dim + i % heads.dim];
+          gram[i] +=
+              row[i / heads.dim] * row[i / heads.dim / heads.dim * heads.dim + i % heads.dim];
         }
       }
       auto* device_gram = cpu_.Allocate<float>(gram.size());
@@ -95,7 +101,8 @@ TEST_P(Eviction, EvictMatchesUnderEveryRuleWithTies) {
     SCOPED_TRACE(trial);
     std::mt19937 choices(trial);
     const auto below = [&](int limit) { return static_cast<int>(choices() % limit); };
-    const Candidates candidates{.span = below(120), .spared_first = below(20), .spared_last = below(20)};
+    const Candidates candidates{
+        .span = below(120), .spared_first = below(20), .spared_last = below(20)};
     const Selection selection{.rule = static_cast<Selection::Rule>(trial % 3),
                               .quota = trial < 9 ? 0 : below(50),
                               .threshold = below(3) - 1.0F};
@@ -110,7 +117,8 @@ TEST_P(Eviction, EvictMatchesUnderEveryRuleWithTies) {
       kernels.Evict(cache, candidates, selection, lengths);
       const Cells after{cache.cells.count, cache.cells.pages, lengths.data()};
       std::vector<std::vector<dense::Entry>> cells;
-      for (int cell = 0; cell < after.count; ++cell) cells.push_back(dense::ReadCell(pool_, after, cell));
+      for (int cell = 0; cell < after.count; ++cell)
+        cells.push_back(dense::ReadCell(pool_, after, cell));
       return cells;
     };
     ASSERT_TRUE(run(cpu_) == run(twin_));

@@ -10,7 +10,8 @@ namespace {
 using Forward = Twins;
 
 TEST_P(Forward, MultiplyMatchesForEveryShapeAndEpilogue) {
-  for (const auto& [outputs, inputs] : {std::pair(2, 1), {10, 7}, {34, 64}, {96, 130}, {1090, 33}}) {
+  for (const auto& [outputs, inputs] :
+       {std::pair(2, 1), {10, 7}, {34, 64}, {96, 130}, {1090, 33}}) {
     for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 25, 67}) {
       SCOPED_TRACE(testing::Message() << outputs << " x " << inputs << ", " << rows << " rows");
       const std::vector<float> bias = Random(outputs);
@@ -35,7 +36,8 @@ TEST_P(Forward, MultiplyMatchesForEveryShapeAndEpilogue) {
 TEST_P(Forward, ARowsProductDoesNotDependOnItsBatch) {
   constexpr int kRows = 1100;
   constexpr int kWidth = 70;
-  const Matrix matrix = cpu_.PackMatrix({dtype(), kWidth, kWidth, false, Typed(Random(kWidth * kWidth))});
+  const Matrix matrix =
+      cpu_.PackMatrix({dtype(), kWidth, kWidth, false, Typed(Random(kWidth * kWidth))});
   const std::vector<float> in = Random(kRows * kWidth);
   std::vector<float> together(in.size());
   std::vector<float> alone(in.size());
@@ -99,7 +101,8 @@ TEST_P(Forward, RotateAndStoreMatches) {
         }
       }
       WithElement(dtype(), [&]<typename T>(T) {
-        for (int i = 0; i < 5 * 2 * heads.query_width(); ++i) out.push_back(ToFloat(static_cast<T*>(recent.data)[i]));
+        for (int i = 0; i < 5 * 2 * heads.query_width(); ++i)
+          out.push_back(ToFloat(static_cast<T*>(recent.data)[i]));
       });
       return out;
     };
@@ -117,7 +120,8 @@ TEST_P(Forward, AttendMatchesOverRaggedCells) {
     for (const auto& [rows, most_earlier] :
          {std::pair(1, 0), {1, 400}, {2, 16}, {45, 0}, {70, 200}, {1, 130}}) {
       std::vector<int32_t> lengths(heads.kv);
-      for (int32_t& length : lengths) length = rows + most_earlier - random_() % (most_earlier * 2 / 3 + 1);
+      for (int32_t& length : lengths)
+        length = rows + most_earlier - random_() % (most_earlier * 2 / 3 + 1);
       segments.push_back({MakeCells(lengths), total, rows});
       total += rows;
     }
@@ -154,7 +158,8 @@ TEST_P(Forward, AStalePageCannotPoisonAttention) {
   const Heads heads{1, 1, 16};
   MakePool(heads.dim);
   const Segment first{MakeCells({1}), 0, 1};
-  std::fill_n(pool_.data + first.cells.Page(0, 0) * pool_.page_bytes(), pool_.page_bytes(), std::byte{0xFF});
+  std::fill_n(pool_.data + first.cells.Page(0, 0) * pool_.page_bytes(), pool_.page_bytes(),
+              std::byte{0xFF});
   std::vector<float> projected = Random(heads.projected_width());
   const std::vector<float> rotation = Random(heads.dim);
   const LayerBatch batch{pool_, heads, 0, {&first, 1}, projected.data()};
@@ -210,7 +215,8 @@ TEST_P(Forward, LogitsThatAreNotFiniteFailTheirOwnRow) {
   logits[2 * 37] = HUGE_VALF;
   std::vector<LogitsRow> rows = {{&logits[0], &rule}, {&logits[37], &rule}, {&logits[74], &rule}};
   cpu_.ReadLogits(rows, 37, 37);
-  EXPECT_EQ((std::vector{rows[0].finite, rows[1].finite, rows[2].finite}), (std::vector{false, true, false}));
+  EXPECT_EQ((std::vector{rows[0].finite, rows[1].finite, rows[2].finite}),
+            (std::vector{false, true, false}));
 }
 
 INSTANTIATE_TEST_SUITE_P(EveryTarget, Forward, Twins::All(), Twins::NameOf);

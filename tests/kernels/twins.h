@@ -89,8 +89,10 @@ class Twins : public testing::TestWithParam<std::tuple<int64_t, DType>> {
         }
         const std::vector<float> key = Random(dim);
         const std::vector<float> value = Random(dim);
-        dense::Entry entry{{key.begin(), key.end()}, {value.begin(), value.end()}, longest - lengths[cell] + i};
-        for (int j = 0, theme = themes > 0 ? random_() % (2 * themes) : 0; theme < themes && j < dim; ++j) {
+        dense::Entry entry{
+            {key.begin(), key.end()}, {value.begin(), value.end()}, longest - lengths[cell] + i};
+        for (int j = 0, theme = themes > 0 ? random_() % (2 * themes) : 0;
+             theme < themes && j < dim; ++j) {
           entry.key[j] += theme_keys[theme * dim + j];
         }
         dense::WriteEntry(pool_, cells.Slot(cell, i), entry);
@@ -102,7 +104,8 @@ class Twins : public testing::TestWithParam<std::tuple<int64_t, DType>> {
   std::vector<float> Scores(const Cells& cells) const {
     std::vector<float> scores;
     for (int cell = 0; cell < cells.count; ++cell) {
-      for (int i = 0; i < cells.Length(cell); ++i) scores.push_back(pool_.scores[cells.Slot(cell, i)]);
+      for (int i = 0; i < cells.Length(cell); ++i)
+        scores.push_back(pool_.scores[cells.Slot(cell, i)]);
     }
     return scores;
   }
@@ -119,7 +122,8 @@ class Twins : public testing::TestWithParam<std::tuple<int64_t, DType>> {
     if (got.size() != wanted.size()) return testing::AssertionFailure() << "the sizes differ";
     for (size_t i = 0; i < got.size(); ++i) {
       if (std::abs(got[i] - wanted[i]) <= absolute + relative * std::abs(wanted[i])) continue;
-      return testing::AssertionFailure() << "element " << i << " is " << got[i] << ", not " << wanted[i];
+      return testing::AssertionFailure()
+             << "element " << i << " is " << got[i] << ", not " << wanted[i];
     }
     return testing::AssertionSuccess();
   }
@@ -134,6 +138,7 @@ class Twins : public testing::TestWithParam<std::tuple<int64_t, DType>> {
 };
 
 // Head sizes that fill no vector evenly, and groups from one head to more than a tile.
-inline const std::vector<Heads> kOddHeads = {{15, 5, 64}, {4, 1, 128}, {2, 2, 6}, {14, 2, 40}, {13, 1, 16}};
+inline const std::vector<Heads> kOddHeads = {
+    {15, 5, 64}, {4, 1, 128}, {2, 2, 6}, {14, 2, 40}, {13, 1, 16}};
 
 }  // namespace winnow

@@ -32,9 +32,11 @@ absl::Status Probe(const EngineOptions& options) {
   }
 
   nlohmann::json out;
-  out["token_ids"] = std::vector(request->tokens.begin() + request->prompt_length, request->tokens.end());
+  out["token_ids"] =
+      std::vector(request->tokens.begin() + request->prompt_length, request->tokens.end());
   for (int index = 0; index < request->cells.cells(); ++index) {
-    nlohmann::json cell = {{"positions", nlohmann::json::array()}, {"scores", nlohmann::json::array()}};
+    nlohmann::json cell = {{"positions", nlohmann::json::array()},
+                           {"scores", nlohmann::json::array()}};
     for (const dense::Entry& entry : dense::ReadCell(runner.pool(), request->cells.view(), index)) {
       cell["positions"].push_back(entry.position);
       cell["scores"].push_back(entry.score);

@@ -11,17 +11,23 @@ namespace {
 using Job = Simulation::Job;
 using Rule = Selection::Rule;
 
-constexpr int64_t PagesFor(int tokens) { return int64_t{Simulation::kCells} * CeilDiv(tokens, kPageEntries); }
+constexpr int64_t PagesFor(int tokens) {
+  return int64_t{Simulation::kCells} * CeilDiv(tokens, kPageEntries);
+}
 
 // Holds at most 64 entries.
-std::unique_ptr<Policy> SmallBudget() { return std::make_unique<FakePolicy>(64, 32, Selection{.quota = 29}); }
+std::unique_ptr<Policy> SmallBudget() {
+  return std::make_unique<FakePolicy>(64, 32, Selection{.quota = 29});
+}
 
 // The same job for the same seed.
 Job& AddRandomJob(Simulation& simulation, uint32_t seed) {
   std::mt19937 random(seed);
-  const auto between = [&](int low, int high) { return std::uniform_int_distribution(low, high)(random); };
-  const int prompt = between(1, 200);
-  const int max_tokens = between(1, 400);
+  const auto between = [&](int low, int high) {
+    return std::uniform_int_distribution(low, high)(random);
+  };
+  const int prompt = between(1, 120);
+  const int max_tokens = between(1, 600);
   std::unique_ptr<Policy> policy = std::make_unique<Policy>();
   if (const int kind = between(0, 4); kind < 3) {
     std::vector<int> replays(between(0, 4) / 2);
@@ -29,11 +35,12 @@ Job& AddRandomJob(Simulation& simulation, uint32_t seed) {
     const Selection selection{static_cast<Rule>(kind), between(0, 60), between(5, 10) / 10.0F};
     const int period = between(0, 3) * between(1, 30);
     // Replays run once, at a mark.
-    policy = std::make_unique<FakePolicy>(period == 0 ? between(1, prompt) : between(1, 150), period,
-                                          selection, period == 0 ? replays : std::vector<int>());
+    policy =
+        std::make_unique<FakePolicy>(period == 0 ? between(1, prompt) : between(1, 150), period,
+                                     selection, period == 0 ? replays : std::vector<int>());
   }
   Job& job = simulation.Add(prompt, max_tokens, std::move(policy), between(-3, 3));
-  job.stop_after = std::min(max_tokens, between(1, 600));
+  job.stop_after = std::min(max_tokens, between(1, 1200));
   return job;
 }
 
@@ -47,7 +54,7 @@ TEST_P(RandomWorkload, EveryRequestEndsWithTheAnswerThatItGetsAlone) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const int step_tokens = 1 + random() % 100;
-    const int64_t pages = PagesFor(250 + random() % 900);
+    const int64_t pages = PagesFor(200 + random() % 450);
     const Planner::Limits limits{step_tokens, std::min<int>(step_tokens, 1 + random() % 12),
                                  std::array<int64_t, 3>{0, pages / 4, 100 * pages}[seed % 3]};
     Simulation simulation(pages, limits, GetParam());
@@ -99,7 +106,8 @@ TEST(Planner, ABudgetIsPromisedWholeAndNoMore) {
 
 TEST(Planner, PagesThatACutFreesAdmitTheNextRequestAtOnce) {
   const auto compressed = [] {
-    return std::make_unique<FakePolicy>(400, 0, Selection{Rule::kAcrossCells, 20}, std::vector{410});
+    return std::make_unique<FakePolicy>(400, 0, Selection{Rule::kAcrossCells, 20},
+                                        std::vector{410});
   };
   Simulation simulation(PagesFor(1000), {1000, 8, 0});
   const Job& first = simulation.Add(410, 50, compressed());
@@ -112,7 +120,9 @@ TEST(Planner, PagesThatACutFreesAdmitTheNextRequestAtOnce) {
 
 TEST(Planner, AdmissionLearnsWhatAThresholdKeeps) {
   const auto admitted_at_once = [](bool taught) {
-    const auto zap = [] { return std::make_unique<FakePolicy>(64, 64, Selection{Rule::kThreshold, 0, 0.2F}); };
+    const auto zap = [] {
+      return std::make_unique<FakePolicy>(64, 64, Selection{Rule::kThreshold, 0, 0.2F});
+    };
     Simulation simulation(PagesFor(2000), {4096, 64, 0});
     if (taught) simulation.Add(2000, 1, zap());
     simulation.RunToEnd();

@@ -25,7 +25,8 @@ class FakePolicy final : public Policy {
   std::optional<Cut> NextCut(int last) const override {
     if (last > 0 && period_ == 0) return std::nullopt;
     const int position = last == 0 ? first_ : last + period_;
-    return Cut{position, {.span = position, .spared_first = 1, .spared_last = 2}, selection_, replays_};
+    return Cut{
+        position, {.span = position, .spared_first = 1, .spared_last = 2}, selection_, replays_};
   }
 
  private:
@@ -52,12 +53,16 @@ class Simulation {
 
   // Results are read `lag` steps late.
   Simulation(int64_t pages, const Planner::Limits& limits, size_t lag = 0)
-      : limits_(limits), lag_(lag), pool_(pages), planner_(limits, pool_), tags_(pages * kPageEntries) {}
+      : limits_(limits),
+        lag_(lag),
+        pool_(pages),
+        planner_(limits, pool_),
+        tags_(pages * kPageEntries) {}
 
   Job& Add(int prompt, int max_tokens, std::unique_ptr<Policy> policy = std::make_unique<Policy>(),
            int priority = 0) {
-    Job& job = jobs_.emplace_back(Rank::Of(steps_, priority, jobs_.size()), prompt, prompt + max_tokens,
-                                  std::move(policy), kCells, pool_);
+    Job& job = jobs_.emplace_back(Rank::Of(steps_, priority, jobs_.size()), prompt,
+                                  prompt + max_tokens, std::move(policy), kCells, pool_);
     job.stop_after = max_tokens;
     job.record_pages = prompt % 3;
     planner_.Add(job);
@@ -131,7 +136,8 @@ class Simulation {
     }
     EXPECT_LE(tokens, limits_.step_tokens);
     for (const Plan::Chunk& chunk : plan.chunks) {
-      if (chunk.samples) step.tokens.emplace_back(static_cast<Job*>(chunk.sequence), HashOf(chunk.cells));
+      if (chunk.samples)
+        step.tokens.emplace_back(static_cast<Job*>(chunk.sequence), HashOf(chunk.cells));
     }
     for (const Plan::Eviction& eviction : plan.evictions) step.lengths.push_back(Evict(eviction));
   }
@@ -142,8 +148,10 @@ class Simulation {
     for (int cell = 0; cell < kCells; ++cell) {
       for (int i = 0; i < chunk.count; ++i) {
         const int entry = chunk.cells.Length(cell) - chunk.count + i;
-        const uint64_t previous = entry > 0 ? tags_.at(chunk.cells.Slot(cell, entry - 1)) : job.max_length + cell;
-        tags_.at(chunk.cells.Slot(cell, entry)) = Mix(previous, 2 * (chunk.position + i) + (chunk.replay ? 1 : 0));
+        const uint64_t previous =
+            entry > 0 ? tags_.at(chunk.cells.Slot(cell, entry - 1)) : job.max_length + cell;
+        tags_.at(chunk.cells.Slot(cell, entry)) =
+            Mix(previous, 2 * (chunk.position + i) + (chunk.replay ? 1 : 0));
       }
     }
   }
@@ -162,7 +170,8 @@ class Simulation {
     std::vector<int32_t> lengths;
     for (int cell = 0; cell < kCells; ++cell) {
       const int length = eviction.cells.Length(cell);
-      const int quota = selection.quota * (selection.rule == Selection::Rule::kAcrossCells ? cell : 1);
+      const int quota =
+          selection.quota * (selection.rule == Selection::Rule::kAcrossCells ? cell : 1);
       int kept = candidates.Begin(length);
       for (int i = kept; i < length; ++i) {
         const uint64_t tag = tags_[eviction.cells.Slot(cell, i)];

@@ -1,7 +1,7 @@
 #include "tests/model/text/toy_tokenizer.h"
 
 #include "absl/strings/str_cat.h"
-#include "model/text/unicode.h"
+#include "model/text/byte_tokenizer.h"
 
 namespace winnow::toy {
 
@@ -24,12 +24,7 @@ nlohmann::json TokenizerJson() {
       "type": "BPE",
       "vocab": {"xy": 256, "yz": 257, "xx": 258, "xyz": 259},
       "merges": ["y z", ["x", "y"], "x x"]}})");
-  for (int byte = 0, moved = 256; byte < 256; ++byte) {
-    const bool unprintable = byte <= 32 || (byte >= 127 && byte <= 160) || byte == 173;
-    std::string spelling;
-    AppendCharacter(unprintable ? moved++ : byte, spelling);
-    json["model"]["vocab"][spelling] = byte;
-  }
+  json["model"]["vocab"].update(ByteTokenizerJson()["model"]["vocab"]);
   return json;
 }
 
