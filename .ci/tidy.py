@@ -49,15 +49,22 @@ def check(sources: list[Path], build: Path, cache: Path) -> bool:
     root = Path.cwd()
     version = output("clang-tidy", "--version").partition("Host CPU")[0]
     database = json.loads((build / "compile_commands.json").read_text())
-    # A file that tests compile a second time is checked as the product compiles it.
-    entries = {Path(entry["file"]): entry for entry in reversed(database)}
     dependencies = read_dependencies(build)
     cache.mkdir(parents=True, exist_ok=True)
+    # A source is checked in the unit that compiles it, which in a unity build holds several. One
+    # that tests compile a second time is checked as the product compiles it.
+    entries = {Path(entry["file"]): entry for entry in reversed(database)}
+    units = {
+        file: unit
+        for unit, entry in entries.items()
+        for file in dependencies.get(build / entry["output"], [])
+    }
+    unbuilt = [source for source in sources if root / source not in units]
+    for source in unbuilt:
+        print(f"{source}: no target builds it")
 
     def complaints(source: Path) -> str:
-        entry = entries.get(root / source)
-        if not entry or build / entry["output"] not in dependencies:
-            return f"{source}: no target builds it\n"
+        entry = entries[source]
         compiler, *flags = shlex.split(entry["command"].rpartition(" -o ")[0])
         command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", str(source), "--"]
         command += [*toolchain_flags(compiler), *flags]
@@ -72,9 +79,10 @@ def check(sources: list[Path], build: Path, cache: Path) -> bool:
             passed.touch()
         return ""
 
-    clean = True
+    clean = not unbuilt
+    wanted = {units[root / source] for source in sources if source not in unbuilt}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for text in pool.map(complaints, sources):
+        for text in pool.map(complaints, sorted(wanted)):
             print(text, end="", flush=True)
             clean &= not text
     return clean

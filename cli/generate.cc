@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cli/client.h"
 #include "cli/commands.h"
@@ -116,15 +117,8 @@ absl::Status PrintJson(const v1::GenerateResponse& response) {
 }
 
 // The server knows of a prompt that is too long, but not of the file that made it so.
-absl::Status BlameContext(const absl::Status& refusal, const std::string& path,
-                          const v1::GenerateRequest& request, const Client& client,
-                          const v1::GetServerInfoResponse& info) {
-  if (path.empty() || !absl::IsInvalidArgument(refusal)) return refusal;
-  const auto tokens = static_cast<uint64_t>(client.CountTokens(request).value_or(0));
-  if (tokens < info.limits().max_model_len() &&
-      tokens * info.pool().bytes_per_token() < info.pool().total_bytes()) {
-    return refusal;
-  }
+absl::Status BlameContext(const absl::Status& refusal, const std::string& path) {
+  if (!absl::StrContains(refusal.message(), "with its context is too long")) return refusal;
   return absl::InvalidArgumentError(
       absl::StrCat("--context ", path, " is too long for this server: ", refusal.message()));
 }
@@ -132,7 +126,7 @@ absl::Status BlameContext(const absl::Status& refusal, const std::string& path,
 absl::Status Generate(const GenerateOptions& options) {
   ASSIGN_OR_RETURN(const v1::GenerateRequest request, MakeRequest(options));
   const Client client(options.server);
-  ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client.Info());
+  RETURN_IF_ERROR(client.Info().status());  // says how to start a server, if there is none
 
   AnswerPrinter printer;
   const absl::StatusOr<v1::GenerateResponse> response =
@@ -141,7 +135,7 @@ absl::Status Generate(const GenerateOptions& options) {
       });
   printer.EndLine();
   if (!response.ok()) {
-    return BlameContext(response.status(), options.context_path, request, client, info);
+    return BlameContext(response.status(), options.context_path);
   }
   if (options.json) return PrintJson(*response);
   std::cout << '\n' << Summarize(*response) << '\n';

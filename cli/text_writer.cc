@@ -64,7 +64,7 @@ class Passage final : public Listener {
   std::promise<absl::StatusOr<v1::GenerateResponse>> whole_;
 };
 
-v1::GenerateRequest MakeRequest(int index, bool chat, int max_tokens) {
+v1::GenerateRequest PassageRequest(int index, bool chat, int max_tokens) {
   const std::string task =
       absl::Substitute(kForms[index % kForms.size()], kTopics[index % kTopics.size()]);
   v1::GenerateRequest request;
@@ -88,7 +88,7 @@ absl::StatusOr<std::string> WriteVariedText(const ModelOptions& model, int token
                                             const std::function<void(int)>& progress) {
   EngineOptions options{model};
   ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, Engine::Load(options));
-  const bool chat = engine->Tokenize(MakeRequest(0, true, 1)).ok();
+  const bool chat = engine->Tokenize(PassageRequest(0, true, 1)).ok();
   std::string text;
   // Some passages end early, so it takes rounds.
   for (int written = 0, index = 0; written < tokens;) {
@@ -99,7 +99,7 @@ absl::StatusOr<std::string> WriteVariedText(const ModelOptions& model, int token
       const auto passage = std::make_shared<Passage>();
       passages.push_back(passage->Whole());
       RETURN_IF_ERROR(
-          engine->Submit(MakeRequest(index++, chat, std::min(tokens, kPassageTokens)), passage)
+          engine->Submit(PassageRequest(index++, chat, std::min(tokens, kPassageTokens)), passage)
               .status());
     }
     for (size_t i = 0; i < passages.size() && written < tokens; ++i) {

@@ -21,7 +21,7 @@ namespace {
 
 constexpr int kShortestText = 32;
 
-struct Settings {
+struct TrainOptions {
   ModelOptions model;
   std::vector<std::string> files;
   std::string out;
@@ -71,7 +71,7 @@ absl::StatusOr<std::vector<std::vector<TokenId>>> CutIntoTexts(
                       texts.size(), kShortestText, length + length / 4));
 }
 
-void Print(const TrainingReport& report, const Settings& settings, double max_divergence) {
+void Print(const TrainingReport& report, const TrainOptions& settings, double max_divergence) {
   std::cout << absl::StrFormat(
       "Fitted to %d positions from %d texts.\n"
       "On %d other texts, the squared correlation is %.3f, and thresholds do this:\n\n"
@@ -90,7 +90,7 @@ void Print(const TrainingReport& report, const Settings& settings, double max_di
             << settings.out << '\n';
 }
 
-absl::Status Train(const Settings& settings) {
+absl::Status Train(const TrainOptions& settings) {
   ExitOnStopSignal();
   if (settings.kind != "linear" && settings.kind != "mlp") {
     return absl::InvalidArgumentError(
@@ -128,7 +128,7 @@ absl::Status Train(const Settings& settings) {
 }  // namespace
 
 Command TrainKvZapCommand() {
-  const auto settings = std::make_shared<Settings>();
+  const auto settings = std::make_shared<TrainOptions>();
   std::vector<Flag> flags = {
       {"files", Paths(settings->files),
        "UTF-8 texts to train on. With none, the model writes its own."},

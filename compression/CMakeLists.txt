@@ -10,7 +10,9 @@ winnow_library(
   training
   SOURCES ${training_sources}
   PUBLIC winnow_compression winnow_cache
-  PRIVATE torch absl::cleanup nlohmann_json::nlohmann_json)
+  PRIVATE torch nlohmann_json::nlohmann_json)
+set_target_properties(winnow_training PROPERTIES UNITY_BUILD ON)
+set_property(SOURCE training/fit.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Where KvZapPredictor::DefaultFor looks for them, relative to the program.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/winnow)

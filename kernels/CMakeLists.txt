@@ -1,5 +1,6 @@
-# Highway compiles each vector kernel for SSE2, AVX2, AVX-512 and AVX-512 with bfloat16.
-set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX10_2")
+# Highway compiles each vector kernel for SSE2, AVX2, AVX-512 and AVX-512 with bfloat16. The
+# last is AMD's; Intel's processors take plain AVX-512.
+set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2")
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
 winnow_library(

@@ -35,17 +35,16 @@ struct Heads {
   int projected_width() const { return (queries + 2 * kv) * dim; }
 };
 
-// A request's newest queries after RoPE, in the pool's type: [count][layers][query_width].
-// Position p is at index p % count.
+// A request's newest `count` queries after RoPE, in the pool's type. Position p's are in row
+// p % count, as [layers][query_width].
 struct RecentQueries {
-  void* data = nullptr;
+  std::byte* data = nullptr;
   int count = 0;
-  int layers = 0;
+  size_t row_stride = 0;  // bytes
 
   template <typename T>
   T* At(int position, int layer, const Heads& heads) const {
-    return static_cast<T*>(data) +
-           (static_cast<size_t>(position % count) * layers + layer) * heads.query_width();
+    return reinterpret_cast<T*>(data + position % count * row_stride) + layer * heads.query_width();
   }
 };
 

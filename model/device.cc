@@ -1,5 +1,9 @@
 #include "model/device.h"
 
+#include <sched.h>
+
+#include <system_error>
+
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/cpu_kernels.h"
 #include "model/host.h"
@@ -19,7 +23,15 @@ absl::StatusOr<Device> Device::Open(std::string_view name, std::string_view dtyp
   Device device{.name = "cpu",
                 .dtype = dtype == "float32" ? DType::kFloat32 : DType::kBfloat16,
                 .threads = threads.value_or(UsableCores())};
-  device.kernels = std::make_unique<CpuKernels>(device.threads);
+  if (device.threads > CPU_SETSIZE) {
+    return absl::InvalidArgumentError(absl::StrCat("--threads must be at most ", CPU_SETSIZE));
+  }
+  try {
+    device.kernels = std::make_unique<CpuKernels>(device.threads);
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(absl::StrCat("cannot start ", device.threads, " threads (",
+                                                     error.what(), "); lower --threads"));
+  }
   return device;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "model/checkpoint/hub.h"
 #include "model/host.h"
@@ -20,6 +21,22 @@ absl::Status CheckFitsMemory(const ModelConfig& config, DType dtype) {
       absl::StrFormat("the weights need %d MiB, but only %d MiB of memory is available; use a "
                       "smaller model or add memory",
                       needed >> 20, available >> 20));
+}
+
+// Policies feed the model plain text and the chat's frame. A special token past the embedding, as
+// some fine-tunes have, does no harm until a prompt uses it.
+absl::Status CheckTokenizerFits(const PromptBuilder& text, const ModelConfig& config) {
+  for (TokenId id = config.vocab_size; std::cmp_less(id, text.tokenizer().size()); ++id) {
+    const bool in_frame = absl::c_linear_search(text.frame().prefix, id) ||
+                          absl::c_linear_search(text.frame().suffix, id);
+    if (!in_frame && (text.tokenizer().IsSpecial(id) || text.tokenizer().Bytes(id).empty()))
+      continue;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the tokenizer has id %d, but the model's vocab_size is %d; use the "
+                        "tokenizer.json that came with these weights",
+                        id, config.vocab_size));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -45,6 +62,8 @@ absl::StatusOr<Model> Model::Load(const ModelOptions& options) {
   }
   ASSIGN_OR_RETURN(model.text, PromptBuilder::Load(folder, options.default_chat_template_kwargs,
                                                    std::move(stand_in)));
+
+  RETURN_IF_ERROR(CheckTokenizerFits(*model.text, model.config));
 
   model.drawable_tokens = model.config.vocab_size;
   std::optional<Safetensors> file;

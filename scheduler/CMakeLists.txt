@@ -6,4 +6,5 @@ winnow_library(
   SOURCES ${sources}
   PUBLIC winnow_compression winnow_plan absl::time
   PRIVATE absl::check absl::random_random absl::synchronization spdlog::spdlog)
-set_property(SOURCE served_model.cc PROPERTY COMPILE_DEFINITIONS WINNOW_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(winnow_scheduler PRIVATE WINNOW_VERSION="${PROJECT_VERSION}")
+set_target_properties(winnow_scheduler PROPERTIES UNITY_BUILD ON)

@@ -19,8 +19,9 @@ Runner::Runner(const ServedModel& served)
       pool_(model_.device.AllocatePool(served.capacity.pool_pages, model_.config.head_dim)),
       position_bytes_(SizeOf(pool_.dtype) * model_.config.layers *
                       transformer_.heads().query_width()),
-      recent_(kernels_.Allocate<std::byte>(position_bytes_ * Recording::kMostRecentQueries *
-                                           served.capacity.planner.seats)),
+      seats_(served.capacity.planner.seats),
+      recent_(
+          kernels_.Allocate<std::byte>(position_bytes_ * seats_ * Recording::kMostRecentQueries)),
       alternatives_(static_cast<size_t>(served.capacity.planner.step_tokens) * kMaxLogprobs) {}
 
 void Runner::Submit(const Plan& plan) {
@@ -38,9 +39,8 @@ void Runner::Submit(const Plan& plan) {
 }
 
 RecentQueries Runner::RecentOf(const Request& request, int seat) const {
-  return {.data = recent_ + position_bytes_ * Recording::kMostRecentQueries * seat,
-          .count = request.recording.recent_queries,
-          .layers = model_.config.layers};
+  return {recent_ + position_bytes_ * seat, request.recording.recent_queries,
+          position_bytes_ * seats_};
 }
 
 template <typename Visit>
@@ -51,7 +51,9 @@ void Runner::ForEachSwapped(const Plan::Transfer& transfer, const Visit& visit) 
     visit(pool_.scores + page * kPageEntries, kPageEntries * sizeof(float));
   }
   const RecentQueries recent = RecentOf(RequestOf(transfer.sequence), transfer.seat);
-  if (recent.count > 0) visit(recent.data, recent.count * position_bytes_);
+  for (int row = 0; row < recent.count; ++row) {
+    visit(recent.data + row * recent.row_stride, position_bytes_);
+  }
 }
 
 void Runner::SwapOut(const Plan::Transfer& transfer) {

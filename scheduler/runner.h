@@ -48,7 +48,9 @@ class Runner {
   Transformer transformer_;
   PagePool pool_;
   size_t position_bytes_;  // of one position's queries in all layers
-  std::byte* recent_;      // [seats][kMostRecentQueries][position_bytes_]
+  int seats_;
+  // [kMostRecentQueries][seats_][position_bytes_], so that short windows leave most untouched.
+  std::byte* recent_;
   Batch batch_;
   std::vector<Logprob> alternatives_;  // [step_tokens][kMaxLogprobs]
   Results results_;

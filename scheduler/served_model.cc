@@ -40,10 +40,10 @@ absl::StatusOr<std::unique_ptr<const ServedModel>> ServedModel::Load(const Engin
   served->max_waiting = options.max_waiting;
   ASSIGN_OR_RETURN(served->model, Model::Load(options));
   const Model& model = served->model;
+  ASSIGN_OR_RETURN(served->predictor, LoadPredictor(options.kvzap, model));
   ASSIGN_OR_RETURN(served->capacity, Capacity::Choose(options, model.config,
                                                       model.device.PageBytes(model.config.head_dim),
                                                       AvailableMemory()));
-  ASSIGN_OR_RETURN(served->predictor, LoadPredictor(options.kvzap, model));
   ASSIGN_OR_RETURN(served->default_eviction, resolve(served->assets()));
   return served;
 }

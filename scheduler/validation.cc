@@ -15,6 +15,11 @@ namespace {
 constexpr int kMaxStopStrings = 64;
 constexpr size_t kMaxStopBytes = 1024;
 constexpr size_t kMaxNameBytes = 1024;
+// Tokenizing takes time and tens of bytes for each byte, so text that is far too long is refused
+// unread. Tokenize, which serves prompts past the model's length, allows more.
+constexpr int64_t kMaxBytesPerToken = 32;
+constexpr int64_t kGenerateBytes = int64_t{2} << 20;
+constexpr int64_t kTokenizeBytes = int64_t{8} << 20;
 // Below this a temperature is greedy in all but name, and its inverse could overflow.
 constexpr double kLeastTemperature = 1e-5;
 
@@ -94,10 +99,22 @@ absl::StatusOr<v1::Eviction> ValidateEviction(const v1::GenerateRequest& request
   return eviction;
 }
 
-}  // namespace
+absl::Status TooLong(const v1::GenerateRequest& request, std::string_view reason) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the prompt", request.has_context() ? " with its context" : "", " is too long: ", reason));
+}
 
-absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request,
-                                      const ServedModel& served) {
+absl::StatusOr<Prompt> BuildPrompt(const v1::GenerateRequest& request, const ServedModel& served,
+                                   int64_t allowance) {
+  const int64_t limit = std::max(allowance, kMaxBytesPerToken * served.capacity.max_model_len);
+  int64_t bytes = request.prompt().size() + request.context().size() +
+                  request.chat_template_kwargs().ByteSizeLong();
+  for (const v1::Message& message : request.messages()) bytes += message.ByteSizeLong();
+  if (bytes > limit) {
+    return TooLong(request,
+                   absl::StrCat("it has ", bytes, " bytes of text, and with a max_model_len of ",
+                                served.capacity.max_model_len, " the limit is ", limit));
+  }
   RETURN_IF_ERROR(Check(
       request.model().empty() || request.model() == served.name, "model",
       absl::StrCat("\"", served.name, "\", which this server runs"),
@@ -107,6 +124,13 @@ absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request,
   return prompt;
 }
 
+}  // namespace
+
+absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request,
+                                      const ServedModel& served) {
+  return BuildPrompt(request, served, kTokenizeBytes);
+}
+
 absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
                                       const ServedModel& served) {
   const ModelConfig& config = served.model.config;
@@ -114,14 +138,13 @@ absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
   RETURN_IF_ERROR(CheckAnswerFields(request, config.vocab_size));
   ASSIGN_OR_RETURN(valid.sampling, ValidateSampling(request, config.sampling));
   ASSIGN_OR_RETURN(valid.eviction, ValidateEviction(request, served));
-  ASSIGN_OR_RETURN(valid.prompt, ValidatePrompt(request, served));
+  ASSIGN_OR_RETURN(valid.prompt, BuildPrompt(request, served, kGenerateBytes));
 
   const int64_t length = valid.prompt.tokens.size();
   const int limit = served.capacity.max_model_len;
   if (length >= limit) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the prompt", request.has_context() ? " with its context" : "", " is too long: it has ",
-        length, " tokens, and max_model_len is ", limit, ", the answer included"));
+    return TooLong(request, absl::StrCat("it has ", length, " tokens, and max_model_len is ", limit,
+                                         ", the answer included"));
   }
   valid.max_length =
       request.has_max_tokens() ? std::min<int64_t>(length + request.max_tokens(), limit) : limit;

@@ -22,7 +22,7 @@ struct ValidRequest {
 absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
                                       const ServedModel& served);
 
-// Checks the prompt's fields alone, and lets it be of any length.
+// Checks the prompt's fields alone, and lets it be longer than the model.
 absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request,
                                       const ServedModel& served);
 

@@ -11,7 +11,6 @@ namespace {
 constexpr int kPassageTokens = Transformer::kLogitRows;
 // Room for the instruction that asks for the passage.
 constexpr int kInstructionTokens = 128;
-constexpr Candidates kDefaultCut{.span = 1 << 28, .spared_first = 4, .spared_last = 128};
 
 std::vector<double> LogSoftmax(std::span<const float> logits) {
   const float max = std::ranges::max(logits);
@@ -74,16 +73,20 @@ void Assessment::Add(std::span<const TokenId> text, const Labeller::Examples& la
 }
 
 void Assessment::TryThresholds(std::span<const TokenId> context, int text_tokens) {
-  const int passage = std::min(kPassageTokens, text_tokens / 2);
+  const int passage = std::min(kPassageTokens, text_tokens / 3);
   const int begin = static_cast<int>(context.size()) - text_tokens * 2 / 3;
   const Reconstruction request{
       .context = context.first(begin + passage), .begin = begin, .continues = true};
   const std::vector<TokenId> probe = request.Replays(*model_.text)[0].tokens;
   const std::vector<float> full = run_.Predict(probe, passage);
+  // KVzap's defaults, but that the window must not cover a short text's passage.
+  const Candidates candidates{.span = static_cast<int>(context.size()),
+                              .spared_first = 4,
+                              .spared_last = std::min(128, text_tokens / 8)};
   // Each cut leaves a part of what the one before left, so the text is read once.
   for (Trial& total : totals_) {
-    run_.Evict(kDefaultCut, {.rule = Selection::Rule::kThreshold,
-                             .threshold = static_cast<float>(total.threshold)});
+    run_.Evict(candidates, {.rule = Selection::Rule::kThreshold,
+                            .threshold = static_cast<float>(total.threshold)});
     total.kept_share += run_.kept_share();
     total.divergence +=
         MeanDivergence(full, run_.Predict(probe, passage), model_.config.vocab_size);

@@ -5,12 +5,16 @@
 #include <torch/nn/utils/clip_grad.h>
 #include <torch/optim/adamw.h>
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <cmath>
-#include <fstream>
+#include <cstdlib>
 #include <numbers>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "model/checkpoint/file_io.h"
 
 namespace winnow {
 namespace {
@@ -68,12 +72,20 @@ class MlpFit final : public Fit {
   absl::Status Add(int layer, std::span<const float> inputs,
                    std::span<const float> targets) override {
     const at::Tensor all = at::cat({Rows(inputs, shape_.inputs), Rows(targets, shape_.outputs)}, 1);
-    std::ofstream out(FileOf(layer), std::ios::binary | std::ios::app);
-    if (out.write(static_cast<const char*>(all.const_data_ptr()), all.nbytes()).flush())
+    if (layer == std::ssize(files_)) {
+      // Unlinked at once, so that not even a killed run leaves it behind.
+      std::string name = scratch_ / "examples-XXXXXX";
+      files_.push_back(mkstemp(name.data()));
+      if (files_.back() < 0 || unlink(name.c_str()) != 0)
+        return FileError("make a file in", scratch_);
+    }
+    if (WriteAll(files_[layer], {static_cast<const char*>(all.const_data_ptr()), all.nbytes()})) {
       return absl::OkStatus();
-    return absl::ResourceExhaustedError(
-        absl::StrCat("cannot write ", FileOf(layer), "; is the disk full?"));
+    }
+    return FileError("write the examples to", scratch_);
   }
+
+  ~MlpFit() override { std::ranges::for_each(files_, close); }
 
   std::vector<Linear> Solve(int layer) override {
     const int64_t width = shape_.inputs + shape_.outputs;
@@ -111,7 +123,7 @@ class MlpFit final : public Fit {
   static constexpr int kEpochs = 15;
   static constexpr int kBatch = 512;
 
-  std::string FileOf(int layer) const { return scratch_ / absl::StrCat("layer-", layer); }
+  std::string FileOf(int layer) const { return absl::StrCat("/proc/self/fd/", files_[layer]); }
 
   at::Tensor Initial(at::IntArrayRef shape, int64_t inputs) {
     const double bound = 1 / std::sqrt(inputs);
@@ -120,6 +132,7 @@ class MlpFit final : public Fit {
 
   Shape shape_;
   std::filesystem::path scratch_;
+  std::vector<int> files_;  // one for each layer
   at::Generator random_ = at::detail::createCPUGenerator();
 };
 

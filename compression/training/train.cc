@@ -3,14 +3,14 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
+#include <array>
 #include <map>
 #include <string>
 #include <system_error>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "compression/training/fit.h"
+#include "model/checkpoint/file_io.h"
 #include "model/checkpoint/json_file.h"
 #include "model/status.h"
 
@@ -72,13 +72,9 @@ absl::Status Save(const Layers& layers, const Model& model, const TrainingReport
         {"kept_share", report.chosen.kept_share},
         {"kl_divergence", report.chosen.divergence}}}};
   // The configuration first: it is what marks the folder as a predictor's.
-  const fs::path file = out / "config.json";
-  if (!(std::ofstream(file) << config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace)
-                            << '\n'
-                            << std::flush)) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("cannot write ", file.string(), "; is the disk full?"));
-  }
+  const std::string text = config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
+  RETURN_IF_ERROR(
+      WriteAtomically(out / "config.json", std::to_array<std::string_view>({text, "\n"})));
   return WriteSafetensors(out / "model.safetensors", tensors);
 }
 
@@ -87,12 +83,7 @@ absl::StatusOr<Layers> FitLayers(const Model& model,
                                  Labeller& labeller, const TrainingOptions& options,
                                  TrainingReport& report) {
   const Fit::Shape shape{model.config.layers, model.config.hidden_size, model.config.kv_heads};
-  const fs::path scratch = options.out / ".examples";
-  std::error_code ignored;  // a failure shows when the files are written
-  const absl::Cleanup remove_scratch = [&] { fs::remove_all(scratch, ignored); };
-  fs::remove_all(scratch, ignored);
-  if (options.mlp) fs::create_directory(scratch, ignored);
-  const std::unique_ptr<Fit> fit = options.mlp ? Fit::Mlp(shape, model.device.threads, scratch)
+  const std::unique_ptr<Fit> fit = options.mlp ? Fit::Mlp(shape, model.device.threads, options.out)
                                                : Fit::Ridge(shape, model.device.threads);
 
   for (const std::span<const TokenId> text : texts) {
@@ -142,6 +133,12 @@ absl::StatusOr<TrainingReport> TrainKvZap(const Model& model,
   for (int i = 0; i < count; ++i) {
     (i % spacing == spacing - 1 ? held_out : fitted).emplace_back(texts[i]);
     longest = std::max<int>(longest, texts[i].size());
+  }
+
+  if (longest + std::ssize(model.text->frame().prefix) > model.config.max_positions) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a text of ", longest, " tokens is too long for the model's ",
+                     model.config.max_positions, " positions; lower --text-tokens"));
   }
 
   TrainingReport report;

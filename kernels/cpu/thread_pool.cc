@@ -13,7 +13,9 @@ constexpr int kSpinsPerYield = 256;
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : shares_(threads) {
+// Delegates, so that the destructor stops the threads so far if one cannot be started.
+ThreadPool::ThreadPool(int threads) : ThreadPool() {
+  shares_ = std::vector<Share>(threads);
   for (int thread = 1; thread < threads; ++thread) {
     workers_.emplace_back([this, thread] { Serve(thread); });
   }

@@ -31,6 +31,7 @@ class ThreadPool {
     int end = 0;
   };
 
+  ThreadPool() = default;
   void Serve(int thread);
   uint32_t AwaitLoop(uint32_t last);
   void Work(int thread);

@@ -8,3 +8,4 @@ winnow_library(
 
 # A fused multiply-add would round differently from transformers.
 set_source_files_properties(rope.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_target_properties(winnow_checkpoint PROPERTIES UNITY_BUILD ON)

@@ -25,6 +25,10 @@ absl::Status FileError(std::string_view verb, const std::filesystem::path& file)
 absl::StatusOr<MappedFile> MapFile(const std::filesystem::path& file) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0 && errno == ENOENT) {
+    return absl::NotFoundError(
+        absl::StrCat(file.string(), " is missing: name a folder that holds a whole checkpoint"));
+  }
   if (descriptor < 0) return FileError("read", file);
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
   struct stat info{};

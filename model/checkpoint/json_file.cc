@@ -23,7 +23,10 @@ absl::StatusOr<nlohmann::json> ParseJsonObject(std::string_view text, std::strin
 
 absl::StatusOr<nlohmann::json> ReadJsonObject(const std::filesystem::path& file) {
   ASSIGN_OR_RETURN(const MappedFile mapped, MapFile(file));
-  return ParseJsonObject(mapped.text(), file.string());
+  absl::StatusOr<nlohmann::json> json = ParseJsonObject(mapped.text(), file.string());
+  if (json.ok()) return json;
+  return absl::InvalidArgumentError(
+      absl::StrCat(json.status().message(), "; mend the file, or fetch it again"));
 }
 
 }  // namespace winnow

@@ -2,7 +2,8 @@ winnow_library(
   text
   SOURCES added_tokens.cc
           answer_text.cc
-          bpe.cc byte_tokenizer.cc
+          bpe.cc
+          byte_tokenizer.cc
           chat_layout.cc
           chat_template.cc
           jinja/builtins.cc
@@ -25,4 +26,5 @@ winnow_library(
   PUBLIC winnow_messages absl::btree absl::flat_hash_map absl::flat_hash_set absl::function_ref
          absl::status absl::statusor absl::strings nlohmann_json::nlohmann_json
   PRIVATE absl::cleanup absl::memory absl::str_format absl::time spdlog::spdlog PkgConfig::pcre2
-          PkgConfig::utf8proc)
+          PkgConfig::utf8proc utf8_range::utf8_validity ICU::uc winnow_checkpoint)
+set_target_properties(winnow_text PROPERTIES UNITY_BUILD ON)

@@ -8,8 +8,8 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "model/checkpoint/file_io.h"
 #include "model/status.h"
-#include "model/text/read_file.h"
 #include "model/text/unicode.h"
 
 namespace winnow {
@@ -22,8 +22,10 @@ using Json = nlohmann::ordered_json;
 
 // Empty if there is no such file.
 absl::StatusOr<std::string> ReadOptionalFile(const std::filesystem::path& path) {
-  absl::StatusOr<std::string> content = ReadWholeFile(path);
-  return absl::IsNotFound(content.status()) ? std::string() : std::move(content);
+  const absl::StatusOr<MappedFile> file = MapFile(path);
+  if (file.ok()) return std::string(file->text());
+  if (absl::IsNotFound(file.status())) return "";
+  return file.status();
 }
 
 // An empty text is an empty object.

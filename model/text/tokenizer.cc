@@ -6,8 +6,8 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "model/checkpoint/file_io.h"
 #include "model/status.h"
-#include "model/text/read_file.h"
 #include "model/text/tokenizer_steps.h"
 #include "model/text/unicode.h"
 
@@ -79,12 +79,12 @@ absl::StatusOr<std::vector<TokenId>> Ids(const absl::StatusOr<Tokens>& tokens) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& file) {
-  ASSIGN_OR_RETURN(const std::string json, ReadWholeFile(file));
-  absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = FromJson(json);
+  ASSIGN_OR_RETURN(const MappedFile json, MapFile(file));
+  absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = FromJson(json.text());
   if (tokenizer.ok()) return tokenizer;
   return absl::InvalidArgumentError(
       absl::StrCat(file.string(), ": ", tokenizer.status().message(),
-                   "; use a checkpoint with a byte-level BPE tokenizer, as Llama 3 and Qwen have"));
+                   "; fetch the file again, or use a checkpoint with a byte-level BPE tokenizer"));
 }
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromJson(std::string_view json) {

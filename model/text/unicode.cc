@@ -1,5 +1,8 @@
 #include "model/text/unicode.h"
 
+#include <unicode/unistr.h>
+#include <unicode/utf8.h>
+#include <utf8_validity.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -11,7 +14,6 @@
 namespace winnow {
 namespace {
 
-constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 constexpr auto kNfc = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 
 bool IsContinuation(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
@@ -20,15 +22,6 @@ bool IsContinuation(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0
 utf8proc_ssize_t Decode(std::string_view bytes, int32_t& character) {
   return utf8proc_iterate(reinterpret_cast<const uint8_t*>(bytes.data()), std::ssize(bytes),
                           &character);
-}
-
-// Whether more bytes could make `bytes` one character. Only a second byte has a narrowed range,
-// which always includes the lowest continuation byte or the highest.
-bool IsUnfinished(std::string_view bytes) {
-  return std::ranges::any_of(std::array{'\x80', '\xBF'}, [&](char filler) {
-    int32_t character = 0;
-    return Decode(std::string(bytes).append(3, filler), character) > std::ssize(bytes);
-  });
 }
 
 int CombiningClass(int32_t character) { return utf8proc_get_property(character)->combining_class; }
@@ -54,33 +47,14 @@ void AppendNfc(std::string_view run, std::vector<int32_t>& characters, std::stri
 
 }  // namespace
 
-bool IsUtf8(std::string_view bytes) {
-  while (!bytes.empty()) {
-    int32_t character = 0;
-    const utf8proc_ssize_t size = Decode(bytes, character);
-    if (size < 0) return false;
-    bytes.remove_prefix(size);
-  }
-  return true;
-}
+bool IsUtf8(std::string_view bytes) { return utf8_range::IsStructurallyValid(bytes); }
 
 std::string TakeCharacters(std::string& bytes, bool last) {
+  auto whole = static_cast<int32_t>(bytes.size());
+  if (!last) U8_TRUNCATE_IF_INCOMPLETE(bytes.data(), 0, whole);
   std::string text;
-  std::string_view rest = bytes;
-  while (!rest.empty()) {
-    int32_t character = 0;
-    if (const utf8proc_ssize_t size = Decode(rest, character); size > 0) {
-      text += rest.substr(0, size);
-      rest.remove_prefix(size);
-      continue;
-    }
-    size_t size = 0;
-    while (size < rest.size() && IsUnfinished(rest.substr(0, size + 1))) ++size;
-    if (size == rest.size() && !last) break;
-    text += kReplacement;
-    rest.remove_prefix(std::max<size_t>(size, 1));
-  }
-  bytes.erase(0, bytes.size() - rest.size());
+  icu::UnicodeString::fromUTF8({bytes.data(), whole}).toUTF8String(text);
+  bytes.erase(0, whole);
   return text;
 }
 

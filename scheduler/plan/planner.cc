@@ -14,6 +14,8 @@ int64_t SwapPages(const Sequence& sequence) {
   return sequence.cells.pages() + sequence.record_pages;
 }
 
+bool Decoding(const Sequence* sequence) { return sequence->ready() == 1; }
+
 }  // namespace
 
 Planner::Planner(const Limits& limits, PageAllocator& pool)
@@ -24,21 +26,20 @@ Planner::Planner(const Limits& limits, PageAllocator& pool)
 
 void Planner::PlanStep(Plan& plan) {
   plan.Clear();
+  Admit(plan);
   // Decoding sequences get their token first; longer chunks share what is left, by rank.
-  const auto decoding = [](const Sequence* sequence) { return sequence->ready() == 1; };
   int spare_tokens =
-      limits_.step_tokens - static_cast<int>(std::ranges::count_if(running_, decoding));
+      limits_.step_tokens - static_cast<int>(std::ranges::count_if(running_, Decoding));
   // By index, since making room shortens the list.
   for (size_t i = 0; i < running_.size(); ++i) {  // NOLINT(modernize-loop-convert)
     Sequence& sequence = *running_[i];
-    spare_tokens += decoding(&sequence) ? 1 : 0;
+    spare_tokens += Decoding(&sequence) ? 1 : 0;
     const int tokens = std::min(sequence.ready(), spare_tokens);
     if (tokens == 0) continue;
     if (!MakeRoom(sequence, tokens, plan)) return;
     Schedule(sequence, tokens, plan);
     spare_tokens -= tokens;
   }
-  if (plan.swaps_out.empty()) Admit(spare_tokens, plan);
 }
 
 // Returns false if the sequence cannot run in this step; then none of lower rank may.
@@ -77,17 +78,18 @@ void Planner::PreemptLowest(Plan& plan) {
   waiting_.insert(&victim);
 }
 
-void Planner::Admit(int tokens, Plan& plan) {
+// Every promise covers the next chunk, so a step that admits preempts nobody.
+void Planner::Admit(Plan& plan) {
   if (waiting_.empty() || free_seats_.empty()) return;
   int64_t unpromised = pool_.free();
   for (const Sequence* sequence : running_)
     unpromised -= Promise(*sequence) - sequence->cells.pages();
 
   // Nothing is admitted past a sequence that waits for pages.
-  while (tokens > 0 && !waiting_.empty() && !free_seats_.empty()) {
+  while (!waiting_.empty() && !free_seats_.empty()) {
     Sequence& sequence = **waiting_.begin();
     unpromised -= Promise(sequence);
-    if (unpromised < 0) return;
+    if (unpromised < 0 || !HasTokensFor(sequence)) return;
     waiting_.erase(waiting_.begin());
     running_.insert(std::ranges::upper_bound(running_, &sequence, ByRank()), &sequence);
     sequence.state = State::kRunning;
@@ -98,12 +100,16 @@ void Planner::Admit(int tokens, Plan& plan) {
       plan.swaps_in.push_back({&sequence, sequence.seat, sequence.cells.Load()});
       ++sequence.steps_in_flight;
     }
-    // A chunk that passes its promise is left to the next step, which can make room.
-    const int chunk = std::min(sequence.ready(), tokens);
-    if (chunk == 0 || sequence.cells.PagesAfter(chunk) > Promise(sequence)) continue;
-    Schedule(sequence, chunk, plan);
-    tokens -= chunk;
   }
+}
+
+// A sequence that could not start yet is better left waiting: one that outranks it may come.
+bool Planner::HasTokensFor(const Sequence& sequence) const {
+  int64_t taken = 0;
+  for (const Sequence* other : running_) {
+    if (other->rank < sequence.rank || Decoding(other)) taken += other->ready();
+  }
+  return taken < limits_.step_tokens;
 }
 
 int64_t Planner::Promise(const Sequence& sequence) const {

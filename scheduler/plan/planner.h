@@ -45,7 +45,8 @@ class Planner {
 
   bool MakeRoom(Sequence& sequence, int tokens, Plan& plan);
   void PreemptLowest(Plan& plan);
-  void Admit(int tokens, Plan& plan);
+  void Admit(Plan& plan);
+  bool HasTokensFor(const Sequence& sequence) const;
   void Schedule(Sequence& sequence, int tokens, Plan& plan);
   int64_t Promise(const Sequence& sequence) const;
   void Unseat(Sequence& sequence);

@@ -17,7 +17,8 @@ class Eviction : public Twins {
     return {pool_,
             heads,
             MakeCells(lengths, themes),
-            {Typed(Random(recent * 2 * heads.query_width(), 2)), recent, 2},
+            {Typed(Random(recent * 2 * heads.query_width(), 2)), recent,
+             2 * heads.query_width() * SizeOf(dtype())},
             1003};
   }
 

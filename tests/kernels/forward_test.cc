@@ -86,7 +86,8 @@ TEST_P(Forward, RotateAndStoreMatches) {
     // Everything that the kernel writes, as one list.
     const auto run = [&](Kernels& kernels) {
       random_.seed(1);
-      const RecentQueries recent{Typed(std::vector<float>(5 * 2 * heads.query_width())), 5, 2};
+      const RecentQueries recent{Typed(std::vector<float>(5 * 2 * heads.query_width())), 5,
+                                 2 * heads.query_width() * SizeOf(dtype())};
       const std::vector<Segment> segments = {{MakeCells(lengths), 0, 21, 1000, recent, true},
                                              {MakeCells(lengths), 21, 1, 77}};
       std::vector<float> out = projected;
@@ -102,7 +103,7 @@ TEST_P(Forward, RotateAndStoreMatches) {
       }
       WithElement(dtype(), [&]<typename T>(T) {
         for (int i = 0; i < 5 * 2 * heads.query_width(); ++i)
-          out.push_back(ToFloat(static_cast<T*>(recent.data)[i]));
+          out.push_back(ToFloat(reinterpret_cast<T*>(recent.data)[i]));
       });
       return out;
     };

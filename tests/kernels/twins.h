@@ -49,10 +49,10 @@ class Twins : public testing::TestWithParam<std::tuple<int64_t, DType>> {
   }
 
   // A copy on the device, in the type under test.
-  void* Typed(const std::vector<float>& values) {
-    void* copy = cpu_.Allocate(values.size() * SizeOf(dtype()));
+  std::byte* Typed(const std::vector<float>& values) {
+    auto* copy = cpu_.Allocate<std::byte>(values.size() * SizeOf(dtype()));
     WithElement(dtype(), [&]<typename T>(T) {
-      std::ranges::transform(values, static_cast<T*>(copy), FromFloat<T>);
+      std::ranges::transform(values, reinterpret_cast<T*>(copy), FromFloat<T>);
     });
     return copy;
   }

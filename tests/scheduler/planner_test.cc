@@ -158,6 +158,15 @@ TEST(Planner, PriorityGoesFirstButStarvesNobody) {
   EXPECT_GT(patient.admitted_at, 600);
 }
 
+TEST(Planner, PriorityPassesALongPrefill) {
+  Simulation simulation(PagesFor(5000), {64, 4, 0});
+  simulation.Add(4000, 1);
+  simulation.Step();
+  const Job& urgent = simulation.Add(10, 1, std::make_unique<Policy>(), -1);
+  simulation.Step();
+  EXPECT_EQ(urgent.answer.size(), 1);
+}
+
 TEST(Planner, PreemptionSparesTheHighestRanked) {
   for (const int64_t swap : {0, 1000}) {
     Simulation simulation(PagesFor(480), {64, 8, swap});

@@ -113,6 +113,7 @@ class Simulation {
 
   void Run(InFlight& step) {
     const Plan& plan = step.plan;
+    EXPECT_TRUE(plan.swaps_out.empty() || plan.swaps_in.empty());
     for (const Plan::Transfer& out : plan.swaps_out) {
       std::vector<uint64_t>& swapped = static_cast<Job*>(out.sequence)->swapped;
       swapped.clear();

@@ -12,7 +12,7 @@
 namespace winnow::jinja {
 namespace {
 
-using Kind = Expression::Kind;
+using ExpressionKind = Expression::Kind;
 
 Expression Literal(Value value) { return {.literal = std::move(value)}; }
 
@@ -27,21 +27,21 @@ class Parser {
     while (tokens_.TakeIf("if")) {
       Expression condition = Or();
       Expression otherwise = tokens_.TakeIf("else") ? Conditional() : Literal({});
-      value = Node(Kind::kConditional, "", std::move(condition), std::move(value),
+      value = Node(ExpressionKind::kConditional, "", std::move(condition), std::move(value),
                    std::move(otherwise));
     }
     return value;
   }
 
-  Expression Or() { return Chain(Kind::kOr, {"or"}, &Parser::And); }
+  Expression Or() { return Chain(ExpressionKind::kOr, {"or"}, &Parser::And); }
 
  private:
-  Expression And() { return Chain(Kind::kAnd, {"and"}, &Parser::Not); }
+  Expression And() { return Chain(ExpressionKind::kAnd, {"and"}, &Parser::Not); }
 
   Expression Not() {
     if (!tokens_.TakeIf("not")) return Comparison();
     const TokenStream::Nesting nesting(tokens_);
-    return Node(Kind::kNot, "", Not());
+    return Node(ExpressionKind::kNot, "", Not());
   }
 
   Expression Comparison() {
@@ -49,18 +49,20 @@ class Parser {
     const bool negated = tokens_.At("in", 1) && tokens_.TakeIf("not");
     if (!tokens_.AtAny({"==", "!=", "<", "<=", ">", ">=", "in"})) return left;
     const std::string& name = tokens_.Take();
-    return NotIf(negated, Node(Kind::kOperator, name, std::move(left), Sum()));
+    return NotIf(negated, Node(ExpressionKind::kOperator, name, std::move(left), Sum()));
   }
 
-  Expression Sum() { return Chain(Kind::kOperator, {"+", "-"}, &Parser::Concatenation); }
-  Expression Concatenation() { return Chain(Kind::kOperator, {"~"}, &Parser::Product); }
-  Expression Product() { return Chain(Kind::kOperator, {"*", "/", "//", "%"}, &Parser::Filtered); }
+  Expression Sum() { return Chain(ExpressionKind::kOperator, {"+", "-"}, &Parser::Concatenation); }
+  Expression Concatenation() { return Chain(ExpressionKind::kOperator, {"~"}, &Parser::Product); }
+  Expression Product() {
+    return Chain(ExpressionKind::kOperator, {"*", "/", "//", "%"}, &Parser::Filtered);
+  }
 
   Expression Filtered() {
     Expression value = Signed();
     while (true) {
       if (tokens_.TakeIf("|")) {
-        value = Node(Kind::kFilter, tokens_.ExpectName(), std::move(value));
+        value = Node(ExpressionKind::kFilter, tokens_.ExpectName(), std::move(value));
         if (tokens_.TakeIf("(")) Arguments(value);
       } else if (tokens_.TakeIf("is")) {
         value = Test(std::move(value));
@@ -72,7 +74,7 @@ class Parser {
 
   Expression Test(Expression subject) {
     const bool negated = tokens_.TakeIf("not");
-    Expression test = Node(Kind::kTest, tokens_.ExpectName(), std::move(subject));
+    Expression test = Node(ExpressionKind::kTest, tokens_.ExpectName(), std::move(subject));
     if (tokens_.TakeIf("(")) {
       Arguments(test);
     } else if (tokens_.At(Token::Kind::kString) || tokens_.At(Token::Kind::kNumber) ||
@@ -86,7 +88,7 @@ class Parser {
   Expression Signed() {
     if (!tokens_.TakeIf("-")) return Postfix();
     const TokenStream::Nesting nesting(tokens_);
-    return Node(Kind::kOperator, "*", Literal(Value::Integer(-1)), Signed());
+    return Node(ExpressionKind::kOperator, "*", Literal(Value::Integer(-1)), Signed());
   }
 
   Expression Postfix() {
@@ -97,14 +99,14 @@ class Parser {
       } else if (!tokens_.TakeIf(".")) {
         return value;
       } else if (tokens_.At("(", 1)) {
-        value = Node(Kind::kMethod, tokens_.ExpectName(), std::move(value));
+        value = Node(ExpressionKind::kMethod, tokens_.ExpectName(), std::move(value));
         tokens_.Expect("(");
         Arguments(value);
       } else {
         Expression key = tokens_.At(Token::Kind::kNumber)
                              ? Number()
                              : Literal(Value::String(tokens_.ExpectName()));
-        value = Node(Kind::kMember, "", std::move(value), std::move(key));
+        value = Node(ExpressionKind::kMember, "", std::move(value), std::move(key));
       }
     }
   }
@@ -113,9 +115,9 @@ class Parser {
     const auto bound = [&] {
       return tokens_.AtAny({":", "]"}) ? Literal(Value::None()) : Conditional();
     };
-    Expression subscript = Node(Kind::kMember, "", std::move(object), bound());
+    Expression subscript = Node(ExpressionKind::kMember, "", std::move(object), bound());
     if (tokens_.TakeIf(":")) {
-      subscript.kind = Kind::kSlice;
+      subscript.kind = ExpressionKind::kSlice;
       Add(subscript, bound());
       tokens_.TakeIf(":");
       Add(subscript, bound());
@@ -133,11 +135,11 @@ class Parser {
     }
     if (tokens_.AtName()) return Name();
     if (tokens_.TakeIf("(")) return Parenthesized();
-    Expression collection{.kind = Kind::kList};
+    Expression collection{.kind = ExpressionKind::kList};
     if (tokens_.TakeIf("[")) {
       Separated("]", [&] { Add(collection, Conditional()); });
     } else if (tokens_.TakeIf("{")) {
-      collection.kind = Kind::kDict;
+      collection.kind = ExpressionKind::kDict;
       Separated("}", [&] {
         Add(collection, Conditional());
         tokens_.Expect(":");
@@ -150,7 +152,7 @@ class Parser {
   }
 
   Expression Parenthesized() {
-    Expression tuple{.kind = Kind::kList};
+    Expression tuple{.kind = ExpressionKind::kList};
     bool has_comma = false;
     Separated(")", [&] {
       Add(tuple, Conditional());
@@ -178,8 +180,8 @@ class Parser {
     if (name == "true" || name == "True") return Literal(Value::Bool(true));
     if (name == "false" || name == "False") return Literal(Value::Bool(false));
     if (name == "none" || name == "None") return Literal(Value::None());
-    if (!tokens_.TakeIf("(")) return Node(Kind::kVariable, name);
-    Expression call = Node(Kind::kFunction, name);
+    if (!tokens_.TakeIf("(")) return Node(ExpressionKind::kVariable, name);
+    Expression call = Node(ExpressionKind::kFunction, name);
     Arguments(call);
     return call;
   }
@@ -205,7 +207,7 @@ class Parser {
     tokens_.Expect(close);
   }
 
-  Expression Chain(Kind kind, std::initializer_list<std::string_view> names,
+  Expression Chain(ExpressionKind kind, std::initializer_list<std::string_view> names,
                    Expression (Parser::*operand)()) {
     Expression left = (this->*operand)();
     while (tokens_.AtAny(names)) {
@@ -216,11 +218,11 @@ class Parser {
   }
 
   Expression NotIf(bool negated, Expression value) {
-    return negated ? Node(Kind::kNot, "", std::move(value)) : std::move(value);
+    return negated ? Node(ExpressionKind::kNot, "", std::move(value)) : std::move(value);
   }
 
   template <typename... Operands>
-  Expression Node(Kind kind, std::string_view name, Operands... operands) {
+  Expression Node(ExpressionKind kind, std::string_view name, Operands... operands) {
     Expression node{.kind = kind, .name = std::string(name)};
     (Add(node, std::move(operands)), ...);
     return node;

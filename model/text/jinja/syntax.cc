@@ -9,7 +9,7 @@
 namespace winnow::jinja {
 namespace {
 
-using Kind = Statement::Kind;
+using StatementKind = Statement::Kind;
 
 class StatementParser {
  public:
@@ -54,7 +54,7 @@ class StatementParser {
     } else if (name == "set") {
       Set(statement);
     } else if (name == "break" || name == "continue") {
-      statement.kind = name == "break" ? Kind::kBreak : Kind::kContinue;
+      statement.kind = name == "break" ? StatementKind::kBreak : StatementKind::kContinue;
       if (loops_ == 0) tokens_.Fail(absl::StrCat("'", name, "' is outside a loop"));
     } else if (name != "generation" && name != "endgeneration") {
       // Those two mark text for training, and here print nothing.
@@ -63,7 +63,7 @@ class StatementParser {
   }
 
   void If(Statement& statement) {
-    statement.kind = Kind::kIf;
+    statement.kind = StatementKind::kIf;
     statement.value = ParseExpression(tokens_);
     statement.body = Body("endif");
     if (!tokens_.TakeIf("elif")) return ElseAndEnd(statement, "endif");
@@ -72,7 +72,7 @@ class StatementParser {
   }
 
   void For(Statement& statement) {
-    statement.kind = Kind::kFor;
+    statement.kind = StatementKind::kFor;
     do {
       statement.names.push_back(tokens_.ExpectName());
     } while (tokens_.TakeIf(","));
@@ -87,7 +87,7 @@ class StatementParser {
   }
 
   void Set(Statement& statement) {
-    statement.kind = Kind::kSet;
+    statement.kind = StatementKind::kSet;
     statement.names.push_back(tokens_.ExpectName());
     if (tokens_.TakeIf(".")) statement.names.push_back(tokens_.ExpectName());
     if (!tokens_.TakeIf("=")) tokens_.Fail("'set' is supported only with one name and '='");
