@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <future>
 #include <memory>
 #include <utility>
@@ -48,10 +50,13 @@ constexpr auto kTopics = std::to_array<std::string_view>({
 
 class Passage final : public Listener {
  public:
+  explicit Passage(std::atomic<int>& tokens_made) : tokens_made_(tokens_made) {}
+
   std::future<absl::StatusOr<v1::GenerateResponse>> Whole() { return whole_.get_future(); }
 
   void OnShare(v1::GenerateResponse share) override {
     absl::StrAppend(&text_, share.reasoning(), share.text());
+    tokens_made_ += share.token_ids_size();
   }
 
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
@@ -60,6 +65,7 @@ class Passage final : public Listener {
   }
 
  private:
+  std::atomic<int>& tokens_made_;
   std::string text_;
   std::promise<absl::StatusOr<v1::GenerateResponse>> whole_;
 };
@@ -86,7 +92,8 @@ v1::GenerateRequest PassageRequest(int index, bool chat, int max_tokens) {
 
 absl::StatusOr<std::string> WriteVariedText(const ModelOptions& model, int tokens,
                                             const std::function<void(int)>& progress) {
-  EngineOptions options{model};
+  std::atomic<int> tokens_made = 0;  // outlives the engine
+  const EngineOptions options{model};
   ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, Engine::Load(options));
   const bool chat = engine->Tokenize(PassageRequest(0, true, 1)).ok();
   std::string text;
@@ -96,19 +103,22 @@ absl::StatusOr<std::string> WriteVariedText(const ModelOptions& model, int token
         std::min((tokens - written) / kPassageTokens * 5 / 4 + 1, options.max_waiting);
     std::vector<std::future<absl::StatusOr<v1::GenerateResponse>>> passages;
     for (int i = 0; i < count; ++i) {
-      const auto passage = std::make_shared<Passage>();
+      const auto passage = std::make_shared<Passage>(tokens_made);
       passages.push_back(passage->Whole());
       RETURN_IF_ERROR(
           engine->Submit(PassageRequest(index++, chat, std::min(tokens, kPassageTokens)), passage)
               .status());
     }
     for (size_t i = 0; i < passages.size() && written < tokens; ++i) {
+      while (passages[i].wait_for(std::chrono::seconds(1)) != std::future_status::ready) {
+        progress(std::min(tokens_made.load(), tokens - 1));
+      }
       ASSIGN_OR_RETURN(const v1::GenerateResponse response, passages[i].get());
       absl::StrAppend(&text, response.text(), "\n\n");
       written += static_cast<int>(response.usage().completion_tokens());
-      progress(std::min(written, tokens));
     }
   }
+  progress(tokens);
   return text;
 }
 

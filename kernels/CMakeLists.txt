@@ -7,5 +7,4 @@ winnow_library(
   kernels
   SOURCES ${cpu_sources}
   PUBLIC hwy::hwy absl::function_ref Threads::Threads)
-target_compile_definitions(winnow_kernels PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})"
-                                                  HWY_WANT_AVX3_ZEN4)
+target_compile_definitions(winnow_kernels PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")

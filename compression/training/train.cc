@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <string>
 #include <system_error>
@@ -23,6 +24,8 @@ using Layers = std::vector<std::vector<Linear>>;
 // One text in this many is held out, up to a limit.
 constexpr int kHoldOutEvery = 8;
 constexpr int kMostHeldOut = 8;
+
+double Rounded(double value, double parts) { return std::round(value * parts) / parts; }
 
 EntryPredictor ToDevice(const Layers& layers, Kernels& kernels) {
   const auto pack = [&](const Linear& linear) {
@@ -68,9 +71,9 @@ absl::Status Save(const Layers& layers, const Model& model, const TrainingReport
        {{"texts", report.texts},
         {"positions", report.positions},
         {"held_out_texts", report.held_out_texts},
-        {"squared_correlation", report.squared_correlation},
-        {"kept_share", report.chosen.kept_share},
-        {"kl_divergence", report.chosen.divergence}}}};
+        {"squared_correlation", Rounded(report.squared_correlation, 1e3)},
+        {"kept_share", Rounded(report.chosen.kept_share, 1e2)},
+        {"kl_divergence", Rounded(report.chosen.divergence, 1e4)}}}};
   // The configuration first: it is what marks the folder as a predictor's.
   const std::string text = config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
   RETURN_IF_ERROR(

@@ -16,7 +16,7 @@ struct TrainingOptions {
   bool mlp = false;
   int positions = 500;  // at most, from each text
   // The default threshold is the highest whose trial stays within this.
-  double max_divergence = 0.1;
+  double max_divergence = 0.02;
   std::function<void(std::string_view stage, int done, int total)> progress;
 };
 

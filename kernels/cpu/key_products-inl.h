@@ -76,8 +76,9 @@ inline constexpr int kKeyMargin = 2 * kPageEntries;
 // out[row][entry - begin] = left[row] · key[entry], for entries [begin, end) of the cell and at
 // most kTileRows rows.
 template <typename T>
-HWY_NOINLINE void KeyProducts(const Cell& cell, int begin, int end, const Left<T>* left, int rows,
-                              float* out, size_t out_stride, PagePrefetcher* prefetcher = nullptr) {
+HWY_NOINLINE HWY_FLATTEN void KeyProducts(const Cell& cell, int begin, int end, const Left<T>* left,
+                                          int rows, float* out, size_t out_stride,
+                                          PagePrefetcher* prefetcher = nullptr) {
   const int dim = cell.pool.head_dim;
   const int last_page = (end - 1) / kPageEntries;
   const size_t stride = kPageEntries * kPack<T>;

@@ -185,13 +185,20 @@ void Finish(const Matrix& matrix, const Panels<T>& panels, int panel, const floa
   }
 }
 
+// Elements between rows of the prepared input. Narrowed rows are an odd number of cache lines
+// apart, or a tile's rows could all fall into one set of the level-1 cache.
+template <typename T>
+int InputStride(int inputs) {
+  return hwy::IsSame<Left<T>, float>() ? RoundUp(inputs, kDepth) : RoundUp(inputs, 32) | 32;
+}
+
 template <typename T>
 HWY_NOINLINE void PanelProduct(const Left<T>* left, int rows, const Panels<T>& panels, int panel,
                                const Ahead& ahead, float* sums) {
   const Strips<T> strips{panels.Weights(panel, 0), panels.Weights(panel, 1), kLanes * kPack<T>};
   WithTile(rows, [&](auto tile) HWY_ATTR {
     tile.Clear();
-    tile.template Add<T>(left, panels.steps * kDepth, strips, panels.steps, ahead);
+    tile.template Add<T>(left, InputStride<T>(panels.steps * kDepth), strips, panels.steps, ahead);
     tile.Save(sums, kTileColumns);
   });
 }
@@ -199,7 +206,7 @@ HWY_NOINLINE void PanelProduct(const Left<T>* left, int rows, const Panels<T>& p
 // The input as the tiles read it: in their type, and in whole steps.
 template <typename T>
 const Left<T>* PrepareInput(const float* in, int rows, int inputs, ThreadPool& pool) {
-  const int padded = RoundUp(inputs, kDepth);
+  const int padded = InputStride<T>(inputs);
   if constexpr (hwy::IsSame<Left<T>, float>()) {
     if (padded == inputs) return in;
   }
@@ -208,7 +215,7 @@ const Left<T>* PrepareInput(const float* in, int rows, int inputs, ThreadPool& p
   pool.Run(CeilDiv(rows, kCachedRows), [&](int task) HWY_ATTR {
     for (size_t row = task * kCachedRows; row < std::min<size_t>(rows, (task + 1) * kCachedRows);
          ++row) {
-      prepared[(row + 1) * padded - 1] = FromFloat<Left<T>>(0);
+      prepared[row * padded + RoundUp(inputs, kDepth) - 1] = FromFloat<Left<T>>(0);
       Convert(in + row * inputs, inputs, prepared + row * padded);
     }
   });
@@ -245,7 +252,8 @@ void MultiplyAs(const Matrix& matrix, const float* in, int rows, Epilogue epilog
       const size_t row = first_row + tiles.First(tile);
       const int tile_rows = tiles.Rows(tile);
       for (int panel = first_panel; panel < end_panel; ++panel) {
-        PanelProduct<T>(left + row * panels.steps * kDepth, tile_rows, panels, panel, ahead, sums);
+        PanelProduct<T>(left + row * InputStride<T>(matrix.inputs), tile_rows, panels, panel, ahead,
+                        sums);
         ahead.first += panels.steps * ahead.stride;
         ahead.second += panels.steps * ahead.stride;
         Finish(matrix, panels, panel, sums, tile_rows, epilogue, out + row * matrix.width());

@@ -94,6 +94,10 @@ struct Tile {
   HWY_INLINE void Add(const Left<T>* left, size_t stride, Strips<T> right, int steps, Ahead ahead) {
     HWY_UNROLL(1)
     for (const Left<T>* end = left + steps * kDepth; left != end; left += kDepth) {
+      if constexpr (kDepth * kLanes * sizeof(T) > 64) {  // a step is two cache lines
+        hwy::Prefetch(ahead.first + ahead.stride / 2);
+        hwy::Prefetch(ahead.second + ahead.stride / 2);
+      }
       hwy::Prefetch(std::exchange(ahead.first, ahead.first + ahead.stride));
       hwy::Prefetch(std::exchange(ahead.second, ahead.second + ahead.stride));
       HWY_UNROLL(2)

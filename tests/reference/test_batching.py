@@ -80,3 +80,28 @@ def test_during_prefill_a_prompt_may_be_larger_than_the_pool(cramped_server, nam
     response = cramped_server.generate(**oracle.request(prompt, eviction, 5))
     oracle.check(cramped_server, prompt, eviction, response)
     assert response.cache.peak_bytes < response.cache.full_bytes / 2
+
+
+@pytest.mark.parametrize("swap", ["4MiB", "0"])
+def test_preemption_in_mid_prefill_and_mid_replay(small, swap):
+    # Each request gets one token a step, so the pool of 768 is full at about step 384.
+    flags = (*FLOAT32, "--kv-cache", "1152KiB", "--swap", swap, "--max-num-batched-tokens", 2)
+    grower = oracle.request(prompts.raw([300]), {}, 460)
+    with Server(small, *flags) as server:
+        for length, eviction in [(480, {}), (250, {"contourkv": {}})]:
+            prompt = prompts.raw(prompts.distinct_tokens(length))
+            fields = oracle.request(prompt, eviction, 3, prompt_logprobs=0)
+            response = server.start_together(grower, fields)[1].result()
+            assert response.cache.preemptions > 0
+            oracle.check(server, prompt, eviction, response)
+
+
+def test_chunks_threads_and_neighbours_change_no_bit(small, model):
+    prompt = prompts.raw_prose(model, 400)
+    fields = oracle.request(prompt, {"contourkv": {}, "rkv": {"budget": 16, "buffer": 8}}, 40)
+    with Server(small, "--kv-cache", "8MiB", "--threads", 1) as server:
+        alone = server.generate(**fields)
+    flags = ("--kv-cache", "8MiB", "--threads", 3, "--max-num-batched-tokens", 23)
+    with Server(small, *flags) as server:
+        for stream in server.start_together(fields, fields, fields):
+            assert stream.result().logprobs == alone.logprobs

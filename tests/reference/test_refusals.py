@@ -127,6 +127,12 @@ def test_an_unknown_eviction_field_on_the_wire(server, inside):
     assert "14" in details
 
 
+def test_text_far_past_the_models_length_is_refused_unread(server):
+    assert_refused(server, {"prompt": "a" * 3_000_000}, "long 3000000 bytes")
+    status, message = refusal(server.tokenize, prompt="a" * 9_000_000)
+    assert (status, "9000000 bytes" in message) == (INVALID, True)
+
+
 def test_refusals_disturb_no_other_request(server, model):
     case = cases.LONG["streaming"]
     prompt = case.prompt(model)

@@ -74,6 +74,7 @@ def test_each_flag_is_also_a_variable_and_the_flag_wins(small):
         (["--max-num-seqs", "0"], "--max-num-seqs"),
         (["--max-num-batched-tokens", "0"], "--max-num-batched-tokens"),
         (["--threads", "-1"], "--threads"),
+        (["--threads", "100000"], "--threads 1024"),
         (["--eviction", "lru"], "lru rkv"),
         (["--eviction", "rkv:bugdet=9"], "bugdet budget"),
         (["--eviction", "contourkv:keep=2"], "keep"),
@@ -94,6 +95,7 @@ def test_a_wrong_flag(small, flags, words):
         ({"rope_scaling": {"rope_type": "longrope", "factor": 2}}, "longrope"),
         ({"quantization_config": {"quant_method": "awq"}}, "awq"),
         ({"intermediate_size": 192}, "mlp"),
+        ({"vocab_size": 1000}, "tokenizer"),
         ({"num_hidden_layers": 4}, "layers.3"),
         ({"num_hidden_layers": 2}, "layers.2"),
     ],
@@ -110,6 +112,23 @@ def test_a_broken_file(small, tmp_path, name, fault):
     whole = (small / name).read_bytes()
     content = None if fault == "missing" else whole[: len(whole) // 2]
     assert_fails_in_one_line(serve(altered_copy(small, tmp_path, name, content)), name)
+
+
+def test_dummy_weights_need_only_a_config(small, tmp_path):
+    (tmp_path / "config.json").write_bytes((small / "config.json").read_bytes())
+    with Server(tmp_path, "--dummy-weights", "--kv-cache", "1MiB") as server:
+        assert server.tokenize(prompt="Hi") == list(b"Hi")
+        assert len(server.generate(prompt="Hi", max_tokens=5, ignore_eos=True).token_ids) == 5
+
+
+def test_thinking_goes_to_reasoning(small, tmp_path):
+    template = b"{{ messages[0].content }}<think>\n"
+    folder = altered_copy(small, tmp_path, "chat_template.jinja", template)
+    with Server(folder, "--kv-cache", "1MiB") as server:
+        messages = [{"role": "user", "content": "Hi"}]
+        response = server.stream(messages=messages, max_tokens=9, ignore_eos=True, seed=1).result()
+    assert (response.text, response.usage.reasoning_tokens) == ("", 9)
+    assert response.reasoning
 
 
 def test_a_folder_that_does_not_exist(tmp_path):

@@ -1,0 +1,36 @@
+"""What works on a real model with nothing more to download or train."""
+
+import pytest
+
+import checkpoints
+from server import ROOT, run
+
+REPORT = ROOT / "docs/examples/report.txt"
+
+
+def test_the_shipped_predictor_is_found_by_the_models_weights(smollm2_server):
+    assert "kvzap" in smollm2_server.info().policies
+    response = smollm2_server.generate(
+        context=REPORT.read_text(),
+        messages=[{"role": "user", "content": "What is the deadline?"}],
+        eviction={"kvzap": {}},
+        max_tokens=2,
+        cache_details=True,
+    )
+    assert response.cache.bytes < 0.8 * response.cache.full_bytes
+    assert max(response.cache.entries) > 2 * min(response.cache.entries)
+
+
+@pytest.mark.parametrize("folder", sorted((ROOT / "compression/predictors").iterdir()), ids=str)
+def test_a_shipped_predictor_is_small(folder):
+    assert (folder / "model.safetensors").stat().st_size < 8_000_000
+
+
+def test_the_demo_shows_every_policy():
+    result = run("demo", checkpoints.smollm2_folder(), "--kv-cache", "256MiB", timeout=300)
+    assert result.returncode == 0, result.stderr
+    rows = [line.split() for line in result.stdout.splitlines() if "MiB" in line and "%" in line]
+    shares = {row[0].partition(":")[0]: int(row[3].rstrip("%")) for row in rows}
+    assert shares.pop("none") == 100
+    assert sorted(shares) == ["contourkv", "kvzap", "rkv", "streaming"]
+    assert max(shares.values()) < 40
