@@ -55,9 +55,10 @@ absl::StatusOr<Model> Model::Load(const ModelOptions& options) {
                       read_config));
   RETURN_IF_ERROR(read_config(folder));
 
+  std::error_code ignored;
+  const bool reads_bytes = options.dummy_weights && !exists(folder / "tokenizer.json", ignored);
   std::unique_ptr<Tokenizer> stand_in;
-  if (std::error_code ignored;
-      options.dummy_weights && !exists(folder / "tokenizer.json", ignored)) {
+  if (reads_bytes) {
     ASSIGN_OR_RETURN(stand_in, Tokenizer::FromJson(ByteTokenizerJson().dump()));
   }
   ASSIGN_OR_RETURN(model.text, PromptBuilder::Load(folder, options.default_chat_template_kwargs,
@@ -65,10 +66,11 @@ absl::StatusOr<Model> Model::Load(const ModelOptions& options) {
 
   RETURN_IF_ERROR(CheckTokenizerFits(*model.text, model.config));
 
-  model.drawable_tokens = model.config.vocab_size;
+  const int rows = model.config.vocab_size;
+  model.drawable_tokens = reads_bytes ? rows : std::min(rows, model.text->tokenizer().size());
+
   std::optional<Safetensors> file;
   if (!options.dummy_weights) {
-    model.drawable_tokens = std::min(model.drawable_tokens, model.text->tokenizer().size());
     ASSIGN_OR_RETURN(file, Safetensors::Open(folder));
   }
   ASSIGN_OR_RETURN(model.weights, Weights::Load(model.config, std::move(file), model.device));
