@@ -32,7 +32,7 @@ absl::StatusOr<std::unique_ptr<const ServedModel>> ServedModel::Load(const Engin
     return absl::Status(eviction.status().code(),
                         absl::StrCat("--eviction: ", eviction.status().message()));
   };
-  if (const absl::Status early = resolve({}).status(); absl::IsInvalidArgument(early)) return early;
+  if (absl::Status early = resolve({}).status(); absl::IsInvalidArgument(early)) return early;
 
   auto served = std::make_unique<ServedModel>();
   served->name = options.served_model_name.empty() ? options.model : options.served_model_name;

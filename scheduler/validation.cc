@@ -24,7 +24,8 @@ constexpr int64_t kTokenizeBytes = int64_t{8} << 20;
 constexpr double kLeastTemperature = 1e-5;
 
 template <typename Value>
-absl::Status Check(bool ok, std::string_view field, const absl::AlphaNum& limit, Value value) {
+absl::Status Check(bool ok, std::string_view field, const absl::AlphaNum& limit,
+                   const Value& value) {
   if (ok) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(field, " must be ", limit, ", not ", value));
 }
