@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "model/status.h"
 
 namespace winnow {
@@ -102,6 +103,26 @@ std::unique_ptr<Policy> MakePolicy(const v1::Eviction& eviction, const Prompt& p
     if (!prompt.marks.empty()) untouched = std::max(untouched, prompt.marks.back());
   }
   return list;
+}
+
+std::span<const std::string> PolicyNames() {
+  static const absl::NoDestructor<std::vector<std::string>> kNames([] {
+    std::vector<std::string> names = {"none"};
+    for (const PolicyType* type : kTypes) {
+      names.emplace_back(type->name);
+      if (!type->follows.empty()) names.push_back(absl::StrCat(type->follows, "+", type->name));
+    }
+    return names;
+  }());
+  return *kNames;
+}
+
+int PolicyIndex(const v1::Eviction& eviction) {
+  std::string name;
+  for (const PolicyType* type : TypesIn(eviction)) {
+    absl::StrAppend(&name, name.empty() ? "" : "+", type->name);
+  }
+  return name.empty() ? 0 : std::ranges::find(PolicyNames(), name) - PolicyNames().begin();
 }
 
 std::vector<std::string> PoliciesOnOffer(const PolicyAssets& assets) {

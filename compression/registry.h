@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,11 @@ absl::StatusOr<v1::Eviction> ResolveEviction(v1::Eviction eviction, const Policy
 int ProtectedTokens(const v1::Eviction& eviction, const Prompt& prompt);
 std::unique_ptr<Policy> MakePolicy(const v1::Eviction& eviction, const Prompt& prompt,
                                    const PolicyAssets& assets);
+
+// "none", each type's name, and each combination as "contourkv+rkv". They live for ever.
+std::span<const std::string> PolicyNames();
+// The index among those of a resolved message's name.
+int PolicyIndex(const v1::Eviction& eviction);
 
 std::vector<std::string> PoliciesOnOffer(const PolicyAssets& assets);
 

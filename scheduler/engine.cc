@@ -66,6 +66,14 @@ class ThreadedEngine final : public Engine {
     return info;
   }
 
+  EngineStats Stats() const override {
+    const absl::MutexLock lock(mutex_);
+    return {.running = load_.running,
+            .waiting = waiting(),
+            .used_bytes = load_.used_pages * served_->capacity.page_bytes,
+            .swapped_bytes = load_.swapped_pages * served_->capacity.page_bytes};
+  }
+
   void Drain(absl::Duration timeout) override {
     const absl::MutexLock lock(mutex_);
     draining_ = true;

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "scheduler/engine_options.h"
+#include "scheduler/engine_stats.h"
 #include "scheduler/listener.h"
 #include "winnow/v1/inference.pb.h"
 
@@ -36,6 +37,8 @@ class Engine {
       const v1::GenerateRequest& request) const = 0;
 
   virtual v1::GetServerInfoResponse Info() const = 0;
+  // Neither this nor Info waits for a step.
+  virtual EngineStats Stats() const = 0;
 
   // Refuses new requests with UNAVAILABLE and returns when all accepted ones have ended. Those
   // that outlast `timeout` end with UNAVAILABLE; a second call may shorten the first one's wait.

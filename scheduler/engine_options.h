@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "model/model_options.h"
 #include "winnow/v1/eviction.pb.h"
@@ -24,6 +26,10 @@ struct EngineOptions : ModelOptions {
   int max_num_batched_tokens = 512;
   int max_num_seqs = 64;
   int max_waiting = 1024;
+
+  // No flag. If set, the engine's thread calls it after each cut, with one of PolicyNames(), the
+  // entries dropped, and the time of scoring, selection and packing, replays aside.
+  std::function<void(std::string_view policy, int64_t entries, double seconds)> on_eviction;
 };
 
 }  // namespace winnow

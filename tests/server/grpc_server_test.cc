@@ -46,6 +46,7 @@ class ScriptedEngine final : public Engine {
   }
 
   v1::GetServerInfoResponse Info() const override { return {}; }
+  EngineStats Stats() const override { return {}; }
 
   void Drain(absl::Duration /*timeout*/) override {
     draining.Notify();

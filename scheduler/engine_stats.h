@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/container/btree_map.h"
+#include "absl/time/time.h"
+
+namespace winnow {
+
+// An engine's load at one moment, and its counts since it started.
+struct EngineStats {
+  struct Held {
+    // Shared pages are divided among their holders, so the policies add up to `used_bytes`.
+    int64_t bytes = 0;
+    int64_t full_bytes = 0;  // had nothing been evicted or shared
+  };
+
+  int running = 0;
+  int waiting = 0;
+  int64_t used_bytes = 0;
+  int64_t promised_bytes = 0;  // to running requests, beyond what they hold
+  int64_t cached_bytes = 0;
+  int64_t swapped_bytes = 0;
+  // Of running requests, for each of PolicyNames().
+  absl::btree_map<std::string_view, Held> held;
+
+  int64_t admissions = 0;  // those after a preemption included
+  int64_t preemptions = 0;
+  // Tokens of the prompts that were looked for in the cache, and those that were found.
+  int64_t reuse_queries = 0;
+  int64_t reuse_hits = 0;
+
+  // How long the present step has taken; zero when the engine is idle.
+  absl::Duration step_time;
+};
+
+}  // namespace winnow
