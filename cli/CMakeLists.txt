@@ -22,5 +22,5 @@ add_executable(winnow main.cc logging.cc shared_flags.cc stop_signals.cc
 target_include_directories(winnow PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(
   winnow PRIVATE winnow_client winnow_command_line winnow_kernels winnow_scheduler winnow_server winnow_training
-                 absl::log_globals absl::log_initialize absl::log_sink_registry spdlog::spdlog)
+                 winnow_http absl::log_globals absl::log_initialize absl::log_sink_registry spdlog::spdlog)
 set_target_properties(winnow winnow_client winnow_command_line PROPERTIES UNITY_BUILD ON)

@@ -1,6 +1,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
+#include <functional>
 #include <iostream>
 #include <memory>
 #include <optional>
@@ -9,13 +10,17 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "cli/commands.h"
 #include "cli/shared_flags.h"
 #include "cli/stop_signals.h"
+#include "compression/registry.h"
 #include "model/status.h"
 #include "scheduler/engine.h"
 #include "server/eviction_text.h"
 #include "server/grpc_server.h"
+#include "server/http/http_server.h"
+#include "server/telemetry/telemetry.h"
 #include "spdlog/spdlog.h"
 
 namespace winnow {
@@ -27,7 +32,28 @@ struct ServeOptions {
   Address grpc;
   int http_port = 8000;
   absl::Duration drain_timeout = absl::Seconds(30);
+  absl::Duration step_timeout = absl::Minutes(5);
+  absl::Duration max_connection_age;
+  std::string metrics_prefix = "winnow_";
+  LogFormat log_format = LogFormat::kText;
 };
+
+Value MetricsPrefix(std::string& target) {
+  return {"TEXT", target, [&target](std::string_view text) {
+            target = text;
+            return Metrics::CheckPrefix(text);
+          }};
+}
+
+Value LogFormatName(LogFormat& target) {
+  return {"FORMAT", "text", [&target](std::string_view text) {
+            if (text != "text" && text != "json") {
+              return absl::InvalidArgumentError(absl::StrFormat("'%s' is not text or json", text));
+            }
+            target = text == "json" ? LogFormat::kJson : LogFormat::kText;
+            return absl::OkStatus();
+          }};
+}
 
 std::string CommandToTry(Address address, bool may_evict) {
   if (address.host == "0.0.0.0") address.host = "127.0.0.1";
@@ -42,19 +68,21 @@ std::string CommandToTry(Address address, bool may_evict) {
   return command + " --max-tokens 400 \"Tell me a long story about a lighthouse.\"";
 }
 
-void Announce(const v1::GetServerInfoResponse& info, const Address& address, bool locked) {
+void Announce(const v1::GetServerInfoResponse& info, const Address& grpc, const Address& http,
+              bool locked) {
   const v1::Pool& pool = info.pool();
   std::cout << absl::StrFormat(
                    "winnow is serving %s at grpc://%s with a pool of %d tokens (%s)\n"
+                   "  HTTP:     http://%s\n"
                    "  Device:   %s, %s, %s kernels, %d threads\n"
                    "  Eviction: %s %s\n"
                    "  Try:      %s\n",
-                   info.model(), address.ToString(), pool.total_bytes() / pool.bytes_per_token(),
-                   FormatSize(pool.total_bytes()), info.device(), info.dtype(), info.kernels(),
-                   info.threads(), FormatEviction(info.default_eviction()),
+                   info.model(), grpc.ToString(), pool.total_bytes() / pool.bytes_per_token(),
+                   FormatSize(pool.total_bytes()), http.ToString(), info.device(), info.dtype(),
+                   info.kernels(), info.threads(), FormatEviction(info.default_eviction()),
                    locked ? "for every request"
                           : "by default; on offer: " + absl::StrJoin(info.policies(), ", "),
-                   CommandToTry(address, !locked))
+                   CommandToTry(grpc, !locked))
             << std::flush;
 }
 
@@ -63,16 +91,31 @@ absl::Status Serve(ServeOptions options) {
   std::signal(SIGPIPE, SIG_IGN);  // a log reader that leaves must not end the server
   options.engine.eviction = options.eviction.value_or(v1::Eviction());
 
-  ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> server, GrpcServer::Listen(options.grpc));
+  if (options.log_format == LogFormat::kJson) LogAsJson();
+  const std::string& name = options.engine.served_model_name;
+  Telemetry telemetry = {
+      Metrics(options.metrics_prefix, name.empty() ? options.engine.model : name, PolicyNames()),
+      RequestLog(options.log_format)};
+  options.engine.on_eviction = std::bind_front(&Metrics::CountEviction, &telemetry.metrics);
+
+  ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> grpc,
+                   GrpcServer::Listen(options.grpc, options.max_connection_age));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<HttpServer> http,
+      HttpServer::Listen({options.grpc.host, options.http_port}, options.step_timeout, telemetry));
   ASSIGN_OR_RETURN(const std::shared_ptr<Engine> engine, Engine::Load(options.engine));
   CatchOneStopSignal();
-  server->Serve(engine);
-  Announce(engine->Info(), server->address(), options.engine.lock_eviction);
+  grpc->Serve(telemetry.Observe(engine, "grpc"));
+  http->Serve(telemetry.Observe(engine, "http"));
+  Announce(engine->Info(), grpc->address(), http->address(), options.engine.lock_eviction);
 
   AwaitStopSignal();
+  const absl::Time deadline = absl::Now() + options.drain_timeout;
+  http->StopAdmitting();
   spdlog::info("draining for at most {}; a second signal stops at once",
                absl::FormatDuration(options.drain_timeout));
-  server->Drain(options.drain_timeout);
+  grpc->Drain(options.drain_timeout);  // and with it the engine, which both share
+  http->Close(deadline);
   return absl::OkStatus();
 }
 
@@ -88,7 +131,7 @@ Command ServeCommand() {
           {"--max-num-seqs", Integer(engine.max_num_seqs, 1),
            "The most requests that run at once."},
           {"--max-waiting", Integer(engine.max_waiting, 0),
-           "The most requests that wait; more get RESOURCE_EXHAUSTED."},
+           "The most requests that wait; more get RESOURCE_EXHAUSTED, or 429."},
           {"--eviction", EvictionSetting(options->eviction),
            "For requests that name none, such as rkv:budget=512. Default: none."},
           {"--lock-eviction", Switch(engine.lock_eviction),
@@ -98,17 +141,26 @@ Command ServeCommand() {
           {"--host", Text(options->grpc.host), "The address to listen on; 0.0.0.0 or :: for all."},
           {"--grpc-port", Integer(options->grpc.port, 0, UINT16_MAX), "0 picks a free one."},
           {"--http-port,--port", Integer(options->http_port, 0, UINT16_MAX),
-           "Accepted, but there is no HTTP listener yet."},
+           "For OpenAI's API, /health, /ready and /metrics. 0 picks a free one."},
+          {"--max-connection-age", Seconds(options->max_connection_age),
+           "Makes gRPC clients connect anew, and so find new replicas; running calls go on. 0 is "
+           "never."},
           {"--drain-timeout", Seconds(options->drain_timeout),
            "How long requests get to finish after SIGTERM or SIGINT."},
+          {"--step-timeout", Seconds(options->step_timeout),
+           "/health fails while one step has run for longer."},
+          {"--metrics-prefix", MetricsPrefix(options->metrics_prefix),
+           "Starts each metric's name; vllm: gives vLLM's names."},
+          {"--log-format", LogFormatName(options->log_format), "text or json."},
           LogLevelFlag(),
       });
   return {.name = "serve",
-          .summary = "Serve a model over gRPC.",
+          .summary = "Serve a model over gRPC and HTTP.",
           .examples =
               "  winnow serve\n"
               "  winnow serve ./my-model --kv-cache 2GiB --host 0.0.0.0\n"
-              "  winnow serve --eviction rkv:budget=512 --lock-eviction",
+              "  winnow serve --eviction rkv:budget=512 --lock-eviction\n"
+              "  WINNOW_LOG_FORMAT=json winnow serve --port 8080 --metrics-prefix vllm:",
           .flags = std::move(flags),
           .reads_environment = true,
           .run = [options] { return Serve(*options); }};

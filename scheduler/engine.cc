@@ -33,6 +33,7 @@ class ThreadedEngine final : public Engine {
     const RequestId id = ++last_id_;
     ASSIGN_OR_RETURN(std::unique_ptr<Request> request,
                      Request::Create(message, id, *served_, pool_));
+    listener->OnPrompt(request->tokens);
     const absl::MutexLock lock(mutex_);
     if (draining_) return absl::UnavailableError("the server is shutting down");
     // What surely must wait is refused here and at once; the next plan decides on the rest.
@@ -53,6 +54,10 @@ class ThreadedEngine final : public Engine {
     v1::TokenizeResponse response;
     response.mutable_token_ids()->Add(prompt.tokens.begin(), prompt.tokens.end());
     return response;
+  }
+
+  std::string_view TokenBytes(uint32_t token) const override {
+    return served_->model.text->tokenizer().Bytes(token);
   }
 
   v1::GetServerInfoResponse Info() const override {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -24,7 +25,7 @@ class Engine {
   // Ends what still runs with UNAVAILABLE.
   virtual ~Engine() = default;
 
-  // Validates and tokenizes on the caller's thread. After an error the listener is never called;
+  // Validates and tokenizes on the caller's thread. After an error the listener gets no answer;
   // otherwise it may be called before this returns.
   virtual absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& request,
                                            std::shared_ptr<Listener> listener) = 0;
@@ -35,6 +36,9 @@ class Engine {
   // Reads the request's prompt fields alone.
   virtual absl::StatusOr<v1::TokenizeResponse> Tokenize(
       const v1::GenerateRequest& request) const = 0;
+
+  // Empty for an id with no token. A token may hold part of a character.
+  virtual std::string_view TokenBytes(uint32_t token) const = 0;
 
   virtual v1::GetServerInfoResponse Info() const = 0;
   // Neither this nor Info waits for a step.

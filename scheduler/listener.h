@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
+
 #include "absl/status/statusor.h"
 #include "winnow/v1/inference.pb.h"
 
@@ -9,6 +12,9 @@ namespace winnow {
 class Listener {
  public:
   virtual ~Listener() = default;
+
+  // The first call, and the only one on Submit's own thread. Submit may yet fail.
+  virtual void OnPrompt(std::span<const uint32_t> /*tokens*/) {}
 
   // The text, tokens and log-probabilities made since the last call.
   virtual void OnShare(v1::GenerateResponse share) = 0;

@@ -10,3 +10,6 @@ winnow_library(front_end SOURCES address.cc gate.cc outbox.cc work_queue.cc
 winnow_library(server SOURCES grpc_server.cc grpc_service.cc PUBLIC winnow_front_end
                PRIVATE winnow_stubs gRPC::grpc++_reflection utf8_range::utf8_validity)
 set_target_properties(winnow_front_end winnow_server PROPERTIES UNITY_BUILD ON)
+
+add_subdirectory(telemetry)
+add_subdirectory(http)

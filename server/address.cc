@@ -51,16 +51,18 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
 }
 
 std::string Address::ToString() const {
-  const std::string name = WithoutBrackets(host);
+  const std::string name = BareHost();
   return absl::StrContains(name, ':') ? absl::StrCat("[", name, "]:", port)
                                       : absl::StrCat(name, ":", port);
 }
+
+std::string Address::BareHost() const { return WithoutBrackets(host); }
 
 absl::Status Address::CheckBindable() const {
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error =
-          getaddrinfo(WithoutBrackets(host).c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
+          getaddrinfo(BareHost().c_str(), absl::StrCat(port).c_str(), &hints, &found)) {
     return absl::InvalidArgumentError(gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
@@ -75,6 +77,17 @@ absl::Status Address::CheckBindable() const {
   }
   if (bound) return absl::OkStatus();
   return {absl::ErrnoToStatusCode(error), std::generic_category().message(error)};
+}
+
+absl::Status Address::CannotListen(const absl::Status& cause, std::string_view port_flag) const {
+  std::string remedy = "give --host an address of this machine, or 0.0.0.0 for all";
+  if (absl::IsAlreadyExists(cause)) {
+    remedy = absl::StrCat("stop what holds it, or choose another ", port_flag);
+  } else if (absl::IsPermissionDenied(cause)) {
+    remedy = absl::StrCat("choose a ", port_flag, " above 1023");
+  }
+  return {cause.code(),
+          absl::StrCat("cannot listen on ", ToString(), ": ", cause.message(), "; ", remedy)};
 }
 
 bool Address::IsThisMachine() const {

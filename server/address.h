@@ -14,9 +14,15 @@ struct Address {
   // `HOST:PORT`, with an IPv6 host in brackets.
   std::string ToString() const;
 
+  // Without brackets.
+  std::string BareHost() const;
+
   // Binds the address for a moment. An error names the cause, which gRPC would only log:
   // ALREADY_EXISTS if the port is in use.
   absl::Status CheckBindable() const;
+
+  // Adds this address and a remedy to the cause.
+  absl::Status CannotListen(const absl::Status& cause, std::string_view port_flag) const;
 
   bool IsThisMachine() const;
 

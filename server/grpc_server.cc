@@ -1,11 +1,11 @@
 #include "server/grpc_server.h"
 
+#include <algorithm>
+#include <climits>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
@@ -39,19 +39,12 @@ class HoldCalls final : public grpc::experimental::ServerInterceptorFactoryInter
   const absl::Notification& until_;
 };
 
-absl::Status CannotListen(const Address& address, const absl::Status& cause) {
-  std::string_view remedy = "give --host an address of this machine, or 0.0.0.0 for all";
-  if (absl::IsAlreadyExists(cause)) remedy = "stop what holds it, or choose another --grpc-port";
-  if (absl::IsPermissionDenied(cause)) remedy = "choose a --grpc-port above 1023";
-  return {cause.code(), absl::StrCat("cannot listen on ", address.ToString(), ": ", cause.message(),
-                                     "; ", remedy)};
-}
-
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& address) {
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& address,
+                                                               absl::Duration max_connection_age) {
   if (const absl::Status bindable = address.CheckBindable(); !bindable.ok()) {
-    return CannotListen(address, bindable);
+    return address.CannotListen(bindable, "--grpc-port");
   }
   std::unique_ptr<GrpcServer> self(new GrpcServer);
   self->address_ = address;
@@ -63,6 +56,12 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& ad
                            &self->address_.port);
   // Else a second server would silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  if (max_connection_age > absl::ZeroDuration()) {
+    // The grace that follows is endless by default, so running calls are never cut.
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                               static_cast<int>(std::clamp<int64_t>(
+                                   absl::ToInt64Milliseconds(max_connection_age), 1, INT_MAX)));
+  }
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   builder.RegisterService(self->service_.get());
   std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
@@ -71,7 +70,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& ad
 
   self->server_ = builder.BuildAndStart();
   if (self->server_ == nullptr) {
-    return CannotListen(address, absl::AlreadyExistsError("the port is in use"));
+    return address.CannotListen(absl::AlreadyExistsError("the port is in use"), "--grpc-port");
   }
   self->SetServing(false);
   self->health_is_set_.Notify();

@@ -22,7 +22,9 @@ namespace winnow {
 class GrpcServer {
  public:
   // Port 0 picks a free one. Until Serve, health is NOT_SERVING and calls get UNAVAILABLE.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Listen(const Address& address);
+  // Unless `max_connection_age` is zero, an older connection's next calls must make a new one.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Listen(
+      const Address& address, absl::Duration max_connection_age = absl::ZeroDuration());
 
   // Drains without waiting for anybody.
   ~GrpcServer();

@@ -32,14 +32,14 @@ def environment(**variables):
     return inherited | {"HF_HUB_OFFLINE": "1"} | variables
 
 
-def run(*arguments, program="winnow", stdin="", timeout=TIMEOUT):
+def run(*arguments, program="winnow", stdin="", timeout=TIMEOUT, **variables):
     return subprocess.run(
         [BIN / program, *map(str, arguments)],
         input=stdin,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        env=environment(),
+        env=environment(**variables),
         timeout=timeout,
         check=False,
     )
@@ -135,7 +135,7 @@ class Server:
             env=environment(**variables),
         )
         try:
-            self.address = wait_until(self._announced_address, "the server to start")
+            self.address, self.url = wait_until(self._announced_addresses, "the server to start")
         except BaseException:
             self.process.kill()
             raise
@@ -147,10 +147,10 @@ class Server:
         channel = grpc.insecure_channel(self.address, [*own, *options])
         return channel, _services.InferenceServiceStub(channel)
 
-    def _announced_address(self):
+    def _announced_addresses(self):
         assert self.process.poll() is None, f"the server ended:\n{self.output()}"
-        found = re.search(r"grpc://([\w.]+:\d+)\D", self.output())
-        return found and found[1]
+        found = re.search(r"grpc://([\w.]+:\d+)\D.*?(http://[\w.]+:\d+)\D", self.output(), re.S)
+        return found and found.groups()
 
     def output(self):
         descriptor = self._output.fileno()

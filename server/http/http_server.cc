@@ -1,0 +1,88 @@
+#include "server/http/http_server.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "model/status.h"
+#include "server/http/errors.h"
+#include "server/http/json.h"
+
+namespace winnow {
+namespace {
+
+// Past the deadline, the time to tell the requests that it ended.
+constexpr absl::Duration kLastWords = absl::Seconds(1);
+
+HttpResponse ProbeResponse(const absl::Status& status) {
+  return status.ok() ? JsonResponse({{"status", "ok"}}) : ErrorResponse(status);
+}
+
+}  // namespace
+
+std::vector<HttpRoute> HttpServer::Routes() {
+  // Makes a handler that runs only between loading and draining.
+  const auto gated = [this](auto handle) {
+    return [this, handle](const HttpRequest& request) {
+      const absl::StatusOr<Gate::Pass> engine = gate_.Enter();
+      if (!engine.ok()) return ErrorResponse(engine.status());
+      absl::StatusOr<HttpResponse> response = handle(*engine, request);
+      return response.ok() ? *std::move(response) : ErrorResponse(response.status());
+    };
+  };
+  const auto metrics = [this](const HttpRequest&) {
+    return HttpResponse{.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                        .body = telemetry_.metrics.Scrape(engine().get())};
+  };
+  const auto server_info = [](const Gate::Pass& engine, const HttpRequest&) {
+    return JsonResponse(ToJson(engine->Info()));
+  };
+  return {
+      {"GET", "/health", [this](const HttpRequest&) { return ProbeResponse(CheckAlive()); }},
+      {"GET", "/ready", [this](const HttpRequest&) { return ProbeResponse(CheckReady()); }},
+      {"GET", "/metrics", metrics},
+      {"GET", "/server_info", gated(server_info)},
+  };
+}
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Listen(const Address& address,
+                                                               absl::Duration step_timeout,
+                                                               Telemetry& telemetry) {
+  std::unique_ptr<HttpServer> self(new HttpServer(step_timeout, telemetry));
+  ASSIGN_OR_RETURN(self->listener_, HttpListener::Start(address, self->Routes()));
+  return self;
+}
+
+void HttpServer::Serve(std::shared_ptr<Engine> engine) {
+  const absl::MutexLock lock(mutex_);
+  engine_ = std::move(engine);
+  gate_.Open(*engine_);
+}
+
+void HttpServer::Close(absl::Time deadline) {
+  listener_->AwaitQuiet(std::max(deadline, absl::Now() + kLastWords));
+  listener_.reset();
+}
+
+absl::Status HttpServer::CheckAlive() const {
+  const std::shared_ptr<const Engine> loaded = engine();
+  const absl::Duration step_time = loaded ? loaded->Stats().step_time : absl::ZeroDuration();
+  if (step_time <= step_timeout_) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("the engine is stuck: a step has run for ", absl::FormatDuration(step_time),
+                   ", and --step-timeout is ", absl::FormatDuration(step_timeout_)));
+}
+
+absl::Status HttpServer::CheckReady() {
+  RETURN_IF_ERROR(gate_.Enter().status());
+  return CheckAlive();
+}
+
+std::shared_ptr<const Engine> HttpServer::engine() const {
+  const absl::MutexLock lock(mutex_);
+  return engine_;
+}
+
+}  // namespace winnow

@@ -1,0 +1,281 @@
+#include "server/http/listener.h"
+
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <exception>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "httplib.h"
+#include "model/status.h"
+#include "server/http/errors.h"
+#include "server/http/origin.h"
+#include "server/request_limits.h"
+#include "spdlog/spdlog.h"
+
+namespace winnow {
+namespace {
+
+// Longer than a load balancer's usual minute, so that it never reuses a connection as we close it.
+constexpr time_t kKeepAliveSeconds = 75;
+// For one read or write that makes no progress.
+constexpr time_t kStallSeconds = 60;
+
+// The connection that this thread serves. cpp-httplib does not tell its handlers.
+thread_local int this_thread_socket = -1;
+
+// Raises the limit on open files as far as it goes, and returns how many connections then fit.
+int MakeRoomForConnections() {
+  constexpr rlim_t kFilesPerConnection = 2;  // its socket and its doorbell
+  constexpr rlim_t kMostConnections = 16384;
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  const rlimit raised = {files.rlim_max, files.rlim_max};
+  if (setrlimit(RLIMIT_NOFILE, &raised) == 0) files = raised;
+  // A quarter is left for gRPC and the model.
+  return std::min(files.rlim_cur / 4 * 3 / kFilesPerConnection, kMostConnections);
+}
+
+// cpp-httplib's own pool can leave a burst of connections queued behind streams.
+class ThreadPerConnection final : public httplib::TaskQueue {
+ public:
+  // After `false`, the connection is closed.
+  bool enqueue(std::function<void()> serve) override try {
+    const absl::MutexLock lock(mutex_);
+    if (threads_ >= limit_) return Refuse(absl::StrCat(limit_, " are open, which is the limit"));
+    std::thread([this, serve = std::move(serve)] {
+      serve();
+      const absl::MutexLock ending(mutex_);
+      --threads_;
+    }).detach();
+    ++threads_;
+    return true;
+  } catch (const std::system_error& error) {
+    return Refuse(absl::StrCat("no thread can be started: ", error.what()));
+  }
+
+  void shutdown() override {
+    const auto none = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return threads_ == 0; };
+    const absl::MutexLock lock(mutex_, absl::Condition(&none));
+  }
+
+ private:
+  bool Refuse(std::string_view reason) {
+    if (!std::exchange(warned_, true)) spdlog::warn("refusing HTTP connections: {}", reason);
+    return false;
+  }
+
+  const int limit_ = MakeRoomForConnections();
+  bool warned_ = false;  // the accepting thread's
+  absl::Mutex mutex_;
+  int threads_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+void Send(HttpResponse from, httplib::Response& to) {
+  to.status = from.status;
+  for (const auto& [name, value] : from.headers) to.set_header(name, value);
+  if (!from.stream) return to.set_content(std::move(from.body), from.content_type);
+  to.set_chunked_content_provider(
+      from.content_type, [stream = std::move(from.stream)](size_t, httplib::DataSink& sink) {
+        try {
+          // An empty write would end the body.
+          stream([&](std::string_view bytes) {
+            return bytes.empty() || sink.write(bytes.data(), bytes.size());
+          });
+        } catch (const std::exception& error) {  // cpp-httplib catches none this late
+          spdlog::error("an HTTP stream failed: {}", error.what());
+          return false;
+        }
+        sink.done();
+        return true;
+      });
+}
+
+HttpResponse TooLarge() {
+  return ErrorResponse(413, absl::StrCat("the body is over ", kMaxRequestBytes >> 20, " MiB"));
+}
+
+// For what cpp-httplib refuses by itself.
+void ExplainError(const httplib::Request& /*request*/, httplib::Response& response) {
+  if (!response.body.empty()) return;
+  Send(response.status == 413
+           ? TooLarge()
+           : ErrorResponse(response.status, httplib::status_message(response.status)),
+       response);
+}
+
+HttpRequest WithoutBody(const httplib::Request& request) {
+  return {.path = request.path,
+          .request_id = request.get_header_value("X-Request-Id"),
+          .socket = this_thread_socket};
+}
+
+bool Matches(std::string_view pattern, std::string_view path) {
+  return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1))
+                                : path == pattern;
+}
+
+class Httplib final : public HttpListener, private httplib::Server {
+ public:
+  Httplib(Address address, std::vector<HttpRoute> routes)
+      : address_(std::move(address)), routes_(std::move(routes)) {
+    new_task_queue = [] { return new ThreadPerConnection; };
+    // In place of SO_REUSEPORT, with which a second server would silently share the port.
+    set_socket_options(
+        [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
+    set_tcp_nodelay(true);
+    set_keep_alive_timeout(kKeepAliveSeconds);
+    set_keep_alive_max_count(1'000'000);
+    set_read_timeout(kStallSeconds);
+    set_write_timeout(kStallSeconds);
+    set_payload_max_length(kMaxRequestBytes);
+    set_default_headers({{"X-Content-Type-Options", "nosniff"}});
+    set_error_handler(Handler(ExplainError));
+    set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
+      std::optional<HttpResponse> answer = AnswerUnread(request);
+      if (!answer) return HandlerResponse::Unhandled;
+      Send(*std::move(answer), response);
+      return HandlerResponse::Handled;
+    });
+    for (const HttpRoute& route : routes_) {
+      if (route.method == "POST") AddPost(route);
+    }
+  }
+
+  ~Httplib() override {
+    stop();
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+    for (const int socket : sockets_) ::shutdown(socket, SHUT_RDWR);
+  }
+
+  absl::Status Listen() {
+    RETURN_IF_ERROR(address_.CheckBindable());
+    const std::string host = address_.BareHost();
+    if (address_.port == 0) {
+      address_.port = bind_to_any_port(host);
+    } else {
+      bind_to_port(host, address_.port);
+    }
+    if (svr_sock_ == INVALID_SOCKET) return absl::AlreadyExistsError("the port is in use");
+    acceptor_ = std::jthread([this] { listen_after_bind(); });
+    wait_until_ready();
+    return absl::OkStatus();
+  }
+
+  const Address& address() const override { return address_; }
+
+  void AwaitQuiet(absl::Time deadline) override {
+    const auto quiet = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return unanswered_ == 0; };
+    const absl::MutexLock lock(mutex_);
+    mutex_.AwaitWithDeadline(absl::Condition(&quiet), deadline);
+  }
+
+ private:
+  // Answers everything but a POST whose body is wanted.
+  std::optional<HttpResponse> AnswerUnread(const httplib::Request& request) const {
+    const auto route = std::ranges::find_if(
+        routes_, [&](const HttpRoute& route) { return Matches(route.path, request.path); });
+    if (route == routes_.end()) {
+      return ErrorResponse(404, absl::StrCat("there is no route ", request.path));
+    }
+    if (route->method != (request.method == "HEAD" ? "GET" : request.method)) {
+      HttpResponse refusal =
+          ErrorResponse(405, absl::StrCat(request.path, " takes ", route->method));
+      refusal.headers.emplace_back("Allow", route->method);
+      return refusal;
+    }
+    if (route->method == "GET") return route->handle(WithoutBody(request));
+
+    const absl::Status origin = CheckOrigin({.host = request.get_header_value("Host"),
+                                             .origin = request.get_header_value("Origin"),
+                                             .site = request.get_header_value("Sec-Fetch-Site")},
+                                            address_);
+    if (!origin.ok()) return ErrorResponse(origin);
+    if (request.get_header_value_u64("Content-Length") > kMaxRequestBytes) return TooLarge();
+    if (request.is_multipart_form_data()) return ErrorResponse(415, "the body must be JSON");
+    return std::nullopt;
+  }
+
+  // With a reader of our own, since cpp-httplib would take what `curl -d` sends for a small form.
+  void AddPost(const HttpRoute& route) {
+    Post(std::string(route.path), [&route](const httplib::Request& raw, httplib::Response& response,
+                                           const httplib::ContentReader& read) {
+      HttpRequest request = WithoutBody(raw);
+      const bool whole = read([&](const char* bytes, size_t size) {
+        request.body.append(bytes, size);
+        return true;
+      });
+      if (whole) return Send(route.handle(request), response);
+      if (response.status != 413) {
+        Send(ErrorResponse(400, "the body is cut short or compressed"), response);
+      }
+    });
+  }
+
+  // As the library's own, but it keeps track of connections and requests.
+  bool process_and_close_socket(socket_t socket) override {
+    const absl::Cleanup close = [this, socket] {
+      const absl::MutexLock lock(mutex_);
+      sockets_.erase(socket);
+      ::shutdown(socket, SHUT_RDWR);
+      ::close(socket);
+    };
+    {
+      const absl::MutexLock lock(mutex_);
+      if (stopping_) return false;
+      sockets_.insert(socket);
+    }
+    this_thread_socket = socket;
+    return httplib::detail::process_server_socket(
+        svr_sock_, socket, keep_alive_max_count_, keep_alive_timeout_sec_, read_timeout_sec_, 0,
+        write_timeout_sec_, 0, [this](httplib::Stream& stream, bool last, bool& closed) {
+          bool begun = false;
+          const bool sent =
+              process_request(stream, "", 0, "", 0, last, closed, [&](httplib::Request& request) {
+                request.ranges.clear();  // every response is whole
+                begun = true;
+                CountUnanswered(1);
+              });
+          if (begun) CountUnanswered(-1);
+          return sent;
+        });
+  }
+
+  void CountUnanswered(int change) {
+    const absl::MutexLock lock(mutex_);
+    unanswered_ += change;
+  }
+
+  Address address_;
+  const std::vector<HttpRoute> routes_;
+
+  absl::Mutex mutex_;
+  absl::flat_hash_set<int> sockets_ ABSL_GUARDED_BY(mutex_);
+  int unanswered_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+
+  std::jthread acceptor_;  // last, so that it is joined first; it outlives the connections' threads
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<HttpListener>> HttpListener::Start(const Address& address,
+                                                                  std::vector<HttpRoute> routes) {
+  auto listener = std::make_unique<Httplib>(address, std::move(routes));
+  if (const absl::Status listening = listener->Listen(); !listening.ok()) {
+    return address.CannotListen(listening, "--http-port");
+  }
+  return listener;
+}
+
+}  // namespace winnow

@@ -1,0 +1,202 @@
+#include "server/telemetry/metrics.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "kernels/paged_cache.h"
+#include "prometheus/check_names.h"
+#include "prometheus/text_serializer.h"
+
+namespace winnow {
+namespace {
+
+// vLLM's, since its dashboards and alerts may name a bucket.
+const std::vector<double> kFirstTokenBuckets = {0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1,
+                                                0.25,  0.5,   0.75, 1,    2.5,  5,    7.5,  10,
+                                                20,    40,    80,   160,  640,  2560};
+const std::vector<double> kInterTokenBuckets = {
+    0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80};
+const std::vector<double> kRequestBuckets = {0.3, 0.5, 0.8, 1,  1.5, 2,   2.5, 5,   10,   15,  20,
+                                             30,  40,  50,  60, 120, 240, 480, 960, 1920, 7680};
+const std::vector<double> kTokenBuckets = {1,   2,   5,   10,  20,  50,  100, 200, 500, 1e3,
+                                           2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
+const std::vector<double> kEvictionBuckets = {0.0001, 0.0003, 0.001, 0.003, 0.01,
+                                              0.03,   0.1,    0.3,   1,     3};
+
+// Any other is counted as INTERNAL.
+constexpr absl::StatusCode kFailureCodes[] = {
+    absl::StatusCode::kCancelled,          absl::StatusCode::kInvalidArgument,
+    absl::StatusCode::kNotFound,           absl::StatusCode::kResourceExhausted,
+    absl::StatusCode::kFailedPrecondition, absl::StatusCode::kInternal,
+    absl::StatusCode::kUnavailable};
+
+}  // namespace
+
+std::string FinishLabel(v1::FinishReason reason) {
+  return absl::AsciiStrToLower(absl::StripPrefix(v1::FinishReason_Name(reason), "FINISH_REASON_"));
+}
+
+absl::Status Metrics::CheckPrefix(std::string_view prefix) {
+  if (prometheus::CheckMetricName(absl::StrCat(prefix, "name"))) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("'", prefix, "' cannot start a metric's name; give one like winnow_ or vllm:"));
+}
+
+Metrics::Metrics(std::string prefix, std::string model_name, std::span<const std::string> policies)
+    : prefix_(std::move(prefix)),
+      model_name_(std::move(model_name)),
+      prompt_tokens_(AddCounter("prompt_tokens_total", "Prompt tokens, reused ones included.")),
+      generation_tokens_(AddCounter("generation_tokens_total", "Tokens generated.")),
+      first_token_seconds_(AddHistogram("time_to_first_token_seconds",
+                                        "From before tokenizing to the first token.",
+                                        kFirstTokenBuckets)),
+      inter_token_seconds_(AddHistogram("inter_token_latency_seconds",
+                                        "From one token to the next.", kInterTokenBuckets)),
+      request_seconds_(AddHistogram("e2e_request_latency_seconds",
+                                    "From before tokenizing to the last token.", kRequestBuckets)),
+      queue_seconds_(AddHistogram("request_queue_time_seconds", "From arrival to the first step.",
+                                  kRequestBuckets)),
+      request_prompt_tokens_(
+          AddHistogram("request_prompt_tokens", "Lengths of prompts.", kTokenBuckets)),
+      request_generation_tokens_(
+          AddHistogram("request_generation_tokens", "Lengths of answers.", kTokenBuckets)) {
+  for (int reason = v1::FINISH_REASON_STOP; reason <= v1::FinishReason_MAX; ++reason) {
+    successes_[reason] =
+        &AddCounter("request_success_total", "Answers that were finished.",
+                    {{"finished_reason", FinishLabel(static_cast<v1::FinishReason>(reason))}});
+  }
+  for (const absl::StatusCode code : kFailureCodes) {
+    failures_[code] =
+        &AddCounter("request_failure_total", "Requests that were refused, cancelled or failed.",
+                    {{"code", absl::StatusCodeToString(code)}});
+  }
+  for (const std::string& policy : policies) {
+    const prometheus::Labels label = {{"policy", policy}};
+    evictions_.emplace(
+        policy,
+        Evictions{AddCounter("evicted_entries_total", "Entries that cuts dropped.", label),
+                  AddHistogram("eviction_seconds", "Scoring, selection and packing of a cut.",
+                               kEvictionBuckets, label)});
+  }
+}
+
+prometheus::Counter& Metrics::AddCounter(std::string_view name, const std::string& help,
+                                         const prometheus::Labels& labels) {
+  return prometheus::BuildCounter()
+      .Name(absl::StrCat(prefix_, name))
+      .Help(help)
+      .Labels({{"model_name", model_name_}})
+      .Register(registry_)
+      .Add(labels);
+}
+
+prometheus::Histogram& Metrics::AddHistogram(std::string_view name, const std::string& help,
+                                             const std::vector<double>& buckets,
+                                             const prometheus::Labels& labels) {
+  return prometheus::BuildHistogram()
+      .Name(absl::StrCat(prefix_, name))
+      .Help(help)
+      .Labels({{"model_name", model_name_}})
+      .Register(registry_)
+      .Add(labels, buckets);
+}
+
+void Metrics::CountPrompt(int tokens) { prompt_tokens_.Increment(tokens); }
+
+void Metrics::CountFirstTokens(int tokens, double seconds) {
+  generation_tokens_.Increment(tokens);
+  first_token_seconds_.Observe(seconds);
+}
+
+void Metrics::CountLaterTokens(int tokens, double seconds) {
+  generation_tokens_.Increment(tokens);
+  for (int i = 0; i < tokens; ++i) inter_token_seconds_.Observe(seconds / tokens);
+}
+
+void Metrics::CountFinish(const v1::GenerateResponse& last, double seconds) {
+  successes_.at(last.finish_reason())->Increment();
+  request_seconds_.Observe(seconds);
+  queue_seconds_.Observe(last.timing().queue_seconds());
+  request_prompt_tokens_.Observe(last.usage().prompt_tokens());
+  request_generation_tokens_.Observe(last.usage().completion_tokens());
+}
+
+void Metrics::CountFailure(absl::StatusCode code) {
+  failures_.at(failures_.contains(code) ? code : absl::StatusCode::kInternal)->Increment();
+}
+
+void Metrics::CountEviction(std::string_view policy, int64_t entries, double seconds) {
+  const Evictions& evictions = evictions_.at(std::string(policy));
+  evictions.entries.Increment(entries);
+  evictions.seconds.Observe(seconds);
+}
+
+std::string Metrics::Scrape(const Engine* engine) const {
+  std::vector<prometheus::MetricFamily> families = registry_.Collect();
+  AppendEngineFamilies(engine ? engine->Stats() : EngineStats(),
+                       engine ? engine->Info().pool() : v1::Pool(), families);
+  return prometheus::TextSerializer().Serialize(families);
+}
+
+void Metrics::AppendEngineFamilies(const EngineStats& stats, const v1::Pool& pool,
+                                   std::vector<prometheus::MetricFamily>& families) const {
+  using Labels = std::vector<prometheus::ClientMetric::Label>;
+  // The series of one family must come in a row.
+  const auto add = [&](prometheus::MetricType type, std::string_view name, const char* help,
+                       double value, Labels labels) {
+    std::string full_name = absl::StrCat(prefix_, name);
+    if (families.back().name != full_name) families.push_back({std::move(full_name), help, type});
+    labels.insert(labels.begin(), {"model_name", model_name_});
+    families.back().metric.push_back(
+        {.label = std::move(labels), .counter = {value}, .gauge = {value}});
+  };
+  const auto gauge = [&](std::string_view name, const char* help, double value,
+                         Labels labels = {}) {
+    add(prometheus::MetricType::Gauge, name, help, value, std::move(labels));
+  };
+  const auto counter = [&](std::string_view name, const char* help, double value) {
+    add(prometheus::MetricType::Counter, name, help, value, {});
+  };
+  const auto by_policy = [&](std::string_view name, const char* help,
+                             int64_t EngineStats::Held::* member) {
+    for (const auto& [policy, unused] : evictions_) {
+      const auto held = stats.held.find(policy);
+      gauge(name, help, held == stats.held.end() ? 0 : held->second.*member, {{"policy", policy}});
+    }
+  };
+
+  // Both are 0 while the model loads.
+  const double total = std::max<uint64_t>(pool.total_bytes(), 1);
+  const uint64_t tokens = pool.total_bytes() / std::max<uint64_t>(pool.bytes_per_token(), 1);
+
+  gauge("num_requests_running", "Requests in the batch.", stats.running);
+  gauge("num_requests_waiting", "Requests that wait, preempted ones included.", stats.waiting);
+  gauge("kv_cache_usage_perc", "The share of the pool that is held or promised, from 0 to 1.",
+        std::min(1.0, (stats.used_bytes + stats.promised_bytes) / total));
+  gauge("cache_config_info", "The pool's size, as blocks of tokens with nothing evicted.", 1,
+        {{"block_size", absl::StrCat(kPageEntries)},
+         {"num_gpu_blocks", absl::StrCat(tokens / kPageEntries)}});
+  by_policy("kv_cache_bytes", "Held by running requests.", &EngineStats::Held::bytes);
+  by_policy("kv_cache_full_bytes", "What running requests would hold without eviction or sharing.",
+            &EngineStats::Held::full_bytes);
+  gauge("kv_pool_total_bytes", "The pool's size.", pool.total_bytes());
+  gauge("kv_pool_used_bytes", "Held by running requests.", stats.used_bytes);
+  gauge("kv_pool_promised_bytes", "Promised to running requests, beyond what they hold.",
+        stats.promised_bytes);
+  gauge("kv_pool_cached_bytes", "Kept for reuse; any request may take it.", stats.cached_bytes);
+  gauge("kv_swap_total_bytes", "The most that preempted requests may hold.",
+        pool.swap_total_bytes());
+  gauge("kv_swap_used_bytes", "Held by preempted requests.", stats.swapped_bytes);
+  counter("num_admissions_total", "Admissions, those after a preemption included.",
+          stats.admissions);
+  counter("num_preemptions_total", "Preemptions.", stats.preemptions);
+  counter("prefix_cache_queries_total", "Prompt tokens that were looked for in the cache.",
+          stats.reuse_queries);
+  counter("prefix_cache_hits_total", "Prompt tokens that were found in the cache.",
+          stats.reuse_hits);
+}
+
+}  // namespace winnow

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "prometheus/counter.h"
+#include "prometheus/family.h"
+#include "prometheus/histogram.h"
+#include "prometheus/registry.h"
+#include "scheduler/engine.h"
+
+namespace winnow {
+
+// What /metrics shows. Every series exists from the start, and no label comes from a request. Any
+// thread may call any method.
+class Metrics {
+ public:
+  static absl::Status CheckPrefix(std::string_view prefix);
+
+  // `prefix` must have passed that check.
+  Metrics(std::string prefix, std::string model_name, std::span<const std::string> policies);
+
+  void CountPrompt(int tokens);
+  // `seconds` are those since the request arrived, or since its sample's previous tokens.
+  void CountFirstTokens(int tokens, double seconds);
+  void CountLaterTokens(int tokens, double seconds);
+  // Takes a sample's last share.
+  void CountFinish(const v1::GenerateResponse& last, double seconds);
+  void CountFailure(absl::StatusCode code);
+  void CountEviction(std::string_view policy, int64_t entries, double seconds);
+
+  // Prometheus's text format. `engine` is null while it loads.
+  std::string Scrape(const Engine* engine) const;
+
+ private:
+  struct Evictions {
+    prometheus::Counter& entries;
+    prometheus::Histogram& seconds;
+  };
+
+  prometheus::Counter& AddCounter(std::string_view name, const std::string& help,
+                                  const prometheus::Labels& labels = {});
+  prometheus::Histogram& AddHistogram(std::string_view name, const std::string& help,
+                                      const std::vector<double>& buckets,
+                                      const prometheus::Labels& labels = {});
+  // What the engine counts itself is read at each scrape.
+  void AppendEngineFamilies(const EngineStats& stats, const v1::Pool& pool,
+                            std::vector<prometheus::MetricFamily>& families) const;
+
+  const std::string prefix_;
+  const std::string model_name_;
+  prometheus::Registry registry_;
+  prometheus::Counter& prompt_tokens_;
+  prometheus::Counter& generation_tokens_;
+  prometheus::Histogram& first_token_seconds_;
+  prometheus::Histogram& inter_token_seconds_;
+  prometheus::Histogram& request_seconds_;
+  prometheus::Histogram& queue_seconds_;
+  prometheus::Histogram& request_prompt_tokens_;
+  prometheus::Histogram& request_generation_tokens_;
+  std::map<int, prometheus::Counter*> successes_;  // by v1::FinishReason
+  std::map<absl::StatusCode, prometheus::Counter*> failures_;
+  std::map<std::string, Evictions> evictions_;  // by policy
+};
+
+// "stop", "cache_full".
+std::string FinishLabel(v1::FinishReason reason);
+
+}  // namespace winnow

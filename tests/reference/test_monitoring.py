@@ -1,0 +1,238 @@
+"""What an operator sees: the probes, the metrics and the log."""
+
+import json
+import re
+import socket
+import subprocess
+import time
+
+import grpc
+import pytest
+
+import web
+from server import (
+    BIN,
+    GREEDY,
+    PAGE,
+    ROOT,
+    TIMEOUT,
+    Server,
+    assert_fails_in_one_line,
+    environment,
+    refusal,
+    run,
+    wait_until,
+)
+
+POLICIES = {"none", "rkv", "contourkv", "contourkv+rkv", "kvzap", "streaming"}
+SECRET = "Swordfish"
+
+
+def status(url, path):
+    return web.call(url, path).status
+
+
+def growth(url):
+    """A function that gives how much a metric has grown since now."""
+    before = web.Scrape(url)
+    return lambda name, **labels: web.Scrape(url)(name, **labels) - before(name, **labels)
+
+
+def log_line(server, request_id):
+    def lines():
+        return [line for line in server.output().splitlines() if request_id in line]
+
+    (line,) = wait_until(lines, f"the log line of {request_id}")
+    return line
+
+
+@pytest.fixture(scope="module")
+def loading():
+    """The URL of a server whose hub never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        endpoint = f"http://127.0.0.1:{hub.getsockname()[1]}"
+        variables = environment(HF_HUB_OFFLINE="0", HF_ENDPOINT=endpoint, no_proxy="127.0.0.1")
+        command = [BIN / "winnow", "serve", "some/model", "--grpc-port", "0", "--port", str(port)]
+        with subprocess.Popen(command, env=variables) as process:
+            try:
+                hub.settimeout(TIMEOUT)
+                with hub.accept()[0]:
+                    yield f"http://127.0.0.1:{port}"
+            finally:
+                process.kill()
+
+
+@pytest.fixture(scope="module")
+def dressed(small):
+    """A server with none of the defaults that this file is about."""
+    flags = ("--metrics-prefix", "vllm:", "--log-format", "json", "--served-model-name", 'a "b"')
+    limits = ("--kv-cache", "8MiB", "--max-connection-age", 0.1, "--step-timeout", 0)
+    with Server(small, *flags, *limits) as running:
+        yield running
+
+
+def test_while_loading_it_is_alive_but_not_ready(loading):
+    assert status(loading, "/health") == 200
+    for path in ("/ready", "/server_info"):
+        reply = web.call(loading, path)
+        assert reply.status == 503
+        assert "loading" in reply.json()["error"]["message"]
+
+
+def test_every_series_exists_from_the_start(loading, server):
+    def series(scrape):
+        samples = [sample for sample in scrape.samples if "cache_config" not in sample.name]
+        return {(s.name, str(s.labels | {"model_name": ""})): s.value for s in samples}
+
+    server.generate(prompt="Hello", max_tokens=2, eviction={"rkv": {}})
+    first = web.Scrape(loading)
+    assert series(first) == dict.fromkeys(series(web.Scrape(server.url)), 0)
+    for name in ("kv_cache_bytes", "evicted_entries_total", "eviction_seconds_count"):
+        assert {sample.labels["policy"] for sample in first.select(name)} == POLICIES
+
+
+def test_the_manual_lists_every_metric(server):
+    served = set(
+        re.findall(r"^# TYPE winnow_(\w+) (\w+)", web.call(server.url, "/metrics").text, re.M)
+    )
+    page = (ROOT / "docs/metrics.md").read_text()
+    assert set(re.findall(r"^\| `(\w+)\S*` \| (gauge|counter|histogram) ", page, re.M)) == served
+
+
+def test_while_draining_it_is_alive_but_not_ready(small):
+    with Server(small, "--kv-cache", "8MiB") as server:
+        assert status(server.url, "/ready") == 200
+        running = server.block()
+        server.process.terminate()
+        wait_until(lambda: status(server.url, "/ready") == 503, "readiness to fail")
+        assert status(server.url, "/health") == 200
+        assert web.Scrape(server.url)("num_requests_running") == 1
+        running.cancel()
+        assert server.process.wait(TIMEOUT) == 0
+
+
+def test_requests_are_counted(server):
+    grown = growth(server.url)
+    server.generate(token_ids=[300] * 7, max_tokens=5, **GREEDY)
+    server.stream(token_ids=[300] * 30, max_tokens=3, **GREEDY).result()
+    assert refusal(server.generate, prompt="Hi", top_p=2)[0] == grpc.StatusCode.INVALID_ARGUMENT
+    expected = {
+        "prompt_tokens_total": 37,
+        "generation_tokens_total": 8,
+        "request_prompt_tokens_sum": 37,
+        "request_generation_tokens_sum": 8,
+        "time_to_first_token_seconds_count": 2,
+        "inter_token_latency_seconds_count": 6,
+        "e2e_request_latency_seconds_count": 2,
+        "request_queue_time_seconds_count": 2,
+        "request_success_total": 2,
+        "request_failure_total": 1,
+    }
+    assert {name: grown(name) for name in expected} == expected
+    assert grown("request_success_total", finished_reason="length") == 2
+    assert grown("request_failure_total", code="INVALID_ARGUMENT") == 1
+    parts = grown("time_to_first_token_seconds_sum") + grown("inter_token_latency_seconds_sum")
+    assert 0 < parts == pytest.approx(grown("e2e_request_latency_seconds_sum"))
+
+
+def test_a_cancelled_request_is_a_failure_whose_tokens_count(server):
+    grown = growth(server.url)
+    server.block().cancel()
+    wait_until(lambda: grown("request_failure_total", code="CANCELLED") == 1, "the failure")
+    assert (grown("prompt_tokens_total"), grown("request_success_total")) == (1, 0)
+    assert grown("generation_tokens_total") > 0
+
+
+def test_the_gauges_equal_the_servers_info(server):
+    server.block()
+    server.stream(prompt="Hello")
+    server.wait_for(running=1, waiting=1)
+    before, scrape, after = server.info().pool, web.Scrape(server.url), server.info().pool
+    assert (scrape("num_requests_running"), scrape("num_requests_waiting")) == (1, 1)
+    assert scrape("kv_pool_total_bytes") == before.total_bytes
+    assert scrape("kv_swap_total_bytes") == before.swap_total_bytes
+    assert 0 < before.used_bytes <= scrape("kv_pool_used_bytes") <= after.used_bytes
+
+
+def test_vllms_names_and_labels(dressed):
+    dressed.generate(prompt="Hello", max_tokens=1, **GREEDY)
+    scrape = web.Scrape(dressed.url, "vllm:")
+    assert all(sample.name.startswith("vllm:") for sample in scrape.samples)
+    assert {sample.labels["model_name"] for sample in scrape.samples} == {'a "b"'}
+    assert scrape("request_success_total", finished_reason="length") >= 1
+    blocks = str(dressed.pool_tokens() // PAGE)
+    assert scrape("cache_config_info", block_size=str(PAGE), num_gpu_blocks=blocks) == 1
+
+
+def test_a_request_is_one_line_of_the_log_without_its_text(server):
+    fields = {"prompt": SECRET, "max_tokens": 3, "eviction": {"streaming": {}}} | GREEDY
+    server.generate(request_id="first\nline", **fields)
+    line = log_line(server, r'request_id="first\nline"')
+    assert "protocol=grpc" in line
+    assert " completion_tokens=3 " in line
+    assert ' finish_reason=length eviction="streaming:budget=1024,' in line
+
+    refusal(server.generate, request_id="second-one", messages=[{"role": SECRET, "content": "Hi"}])
+    assert "status=INVALID_ARGUMENT" in log_line(server, "second-one")
+    assert SECRET not in server.output()
+
+
+def test_the_log_in_json(dressed):
+    response = dressed.generate(prompt=SECRET, max_tokens=3, request_id='é"\n-third', **GREEDY)
+    line = json.loads(log_line(dressed, "-third"))
+    expected = {
+        "level": "info",
+        "message": "request",
+        "request_id": 'é"\n-third',
+        "status": "OK",
+        "prompt_tokens": response.usage.prompt_tokens,
+        "completion_tokens": 3,
+        "bytes": response.cache.bytes,
+    }
+    assert expected.items() <= line.items()
+    for other in dressed.output().splitlines():
+        if not other.startswith(("winnow is serving", "  ")):  # That is standard output.
+            assert {"time", "level", "message"} <= json.loads(other).keys()
+
+
+def test_an_old_connection_is_retired_but_its_stream_goes_on(dressed):
+    states = []
+    stream = dressed.block()
+    dressed.channel.subscribe(states.append)
+    wait_until(lambda: grpc.ChannelConnectivity.IDLE in states, "the server's GOAWAY")
+    dressed.channel.unsubscribe(states.append)
+    time.sleep(0.3)  # Several more ages.
+    stream.wait_for_more()
+    assert dressed.info().running == 1
+    stream.cancel()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("WINNOW_METRICS_PREFIX", "my-server"),
+        ("WINNOW_LOG_FORMAT", "xml"),
+        ("WINNOW_HTTP_PORT", "tcp://winnow:8000"),
+        ("WINNOW_MAX_CONNECTION_AGE", "-1"),
+        ("WINNOW_DTYPE", "int4"),
+        ("WINNOW_KV_CACHE", "1K"),
+        ("WINNOW_EVICTION", "contourkv:keep=2"),
+    ],
+)
+def test_a_wrong_variable_names_itself(small, variable, value):
+    ports = {"WINNOW_GRPC_PORT": "0", "WINNOW_HTTP_PORT": "0"}
+    assert_fails_in_one_line(run("serve", small, **ports | {variable: value}), variable)
+
+
+def test_an_http_port_that_another_winnow_holds(small, server):
+    port = server.url.rpartition(":")[2]
+    result = run("serve", small, "--grpc-port", 0, "--port", port)
+    assert_fails_in_one_line(result, port, "--http-port")
+
+
+def test_version_and_help(server):
+    assert run("--version").stdout == f"winnow {server.info().version}\n"
+    assert "Examples:\n  winnow " in run("--help").stdout
+    assert "Examples:\n  winnow serve" in run("serve", "--help").stdout
