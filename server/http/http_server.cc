@@ -1,6 +1,7 @@
 #include "server/http/http_server.h"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -39,11 +40,17 @@ std::vector<HttpRoute> HttpServer::Routes() {
   const auto server_info = [](const Gate::Pass& engine, const HttpRequest&) {
     return JsonResponse(ToJson(engine->Info()));
   };
+  const auto openai = [&](auto method) { return gated(std::bind_front(method, &openai_)); };
   return {
       {"GET", "/health", [this](const HttpRequest&) { return ProbeResponse(CheckAlive()); }},
       {"GET", "/ready", [this](const HttpRequest&) { return ProbeResponse(CheckReady()); }},
       {"GET", "/metrics", metrics},
       {"GET", "/server_info", gated(server_info)},
+      {"GET", "/v1/models", openai(&OpenAiApi::ListModels)},
+      {"GET", "/v1/models/*", openai(&OpenAiApi::GetModel)},
+      {"POST", "/v1/chat/completions", openai(&OpenAiApi::Chat)},
+      {"POST", "/v1/completions", openai(&OpenAiApi::Complete)},
+      {"POST", "/tokenize", openai(&OpenAiApi::Tokenize)},
   };
 }
 

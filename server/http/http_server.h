@@ -11,6 +11,7 @@
 #include "server/address.h"
 #include "server/gate.h"
 #include "server/http/listener.h"
+#include "server/http/openai/api.h"
 #include "server/telemetry/telemetry.h"
 
 namespace winnow {
@@ -39,7 +40,7 @@ class HttpServer {
 
  private:
   HttpServer(absl::Duration step_timeout, Telemetry& telemetry)
-      : step_timeout_(step_timeout), telemetry_(telemetry) {}
+      : step_timeout_(step_timeout), telemetry_(telemetry), openai_(telemetry) {}
 
   std::vector<HttpRoute> Routes();
   absl::Status CheckAlive() const;
@@ -49,6 +50,7 @@ class HttpServer {
 
   const absl::Duration step_timeout_;
   Telemetry& telemetry_;
+  OpenAiApi openai_;
   mutable absl::Mutex mutex_;
   std::shared_ptr<Engine> engine_ ABSL_GUARDED_BY(mutex_);
   Gate gate_;

@@ -156,6 +156,64 @@ def test_the_gauges_equal_the_servers_info(server):
     assert 0 < before.used_bytes <= scrape("kv_pool_used_bytes") <= after.used_bytes
 
 
+def test_a_full_pool_reads_near_one_and_an_idle_one_zero(server):
+    blocker = server.block()
+    scrape = web.Scrape(server.url)
+    taken = scrape("kv_pool_used_bytes") + scrape("kv_pool_promised_bytes")
+    assert 0.95 < scrape("kv_cache_usage_perc") == pytest.approx(taken / (24 << 20))
+    blocker.cancel()
+    server.wait_until_idle()
+    assert web.Scrape(server.url)("kv_cache_usage_perc") == 0
+
+
+def test_what_eviction_saves_is_shown_by_policy(server):
+    grown = growth(server.url)
+    stream = server.stream(
+        token_ids=[300], eviction={"rkv": {"budget": 32, "buffer": 16}}, **GREEDY
+    )
+    wait_until(lambda: grown("eviction_seconds_count", policy="rkv") >= 10, "ten cuts")
+    scrape = web.Scrape(server.url)
+    held = scrape("kv_cache_bytes", policy="rkv")
+    assert 0 < held == scrape("kv_cache_bytes") == scrape("kv_pool_used_bytes")
+    assert scrape("kv_cache_full_bytes", policy="rkv") > 2 * held
+    stream.cancel()
+    server.wait_until_idle()
+
+    shape = server.info().shape
+    each_cut = 16 * shape.layers * shape.kv_heads
+    cuts = grown("eviction_seconds_count")
+    assert grown("evicted_entries_total", policy="rkv") == cuts * each_cut
+    assert grown("eviction_seconds_sum", policy="rkv") > 0
+
+
+def test_reuse_is_counted(server):
+    grown = growth(server.url)
+    fields = {"token_ids": list(range(700, 800)), "max_tokens": 1, "cache_salt": "counted"}
+    cached = sum(server.generate(**fields).usage.cached_tokens for _ in range(2))
+    assert (grown("prefix_cache_queries_total"), grown("num_admissions_total")) == (200, 2)
+    assert 0 < cached == grown("prefix_cache_hits_total")
+
+
+def test_preemptions_are_counted(small):
+    with Server(small, "--kv-cache", "512KiB") as server:
+        fields = {"max_tokens": server.pool_tokens() - 2 * PAGE} | GREEDY
+        streams = server.start_together(
+            {"token_ids": [300]} | fields, {"token_ids": [301]} | fields
+        )
+        preemptions = sum(stream.result().cache.preemptions for stream in streams)
+        scrape = web.Scrape(server.url)
+    assert 0 < preemptions == scrape("num_preemptions_total")
+    assert scrape("num_admissions_total") == 3 + preemptions  # The blocker is the third.
+
+
+def test_a_step_past_the_timeout_fails_both_probes(dressed):
+    blocker = dressed.block()
+    for path in ("/health", "/ready"):
+        wait_until(lambda path=path: "stuck" in web.call(dressed.url, path).text, "a failed probe")
+    blocker.cancel()
+    wait_until(lambda: status(dressed.url, "/health") == 200, "the idle engine to pass")
+
+
 def test_vllms_names_and_labels(dressed):
     dressed.generate(prompt="Hello", max_tokens=1, **GREEDY)
     scrape = web.Scrape(dressed.url, "vllm:")

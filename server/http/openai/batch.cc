@@ -1,0 +1,121 @@
+#include "server/http/openai/batch.h"
+
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "model/status.h"
+#include "server/http/doorbell.h"
+#include "server/outbox.h"
+
+namespace winnow {
+
+// The engine's thread fills it, and may do so after the batch is gone.
+class Batch::Inbox {
+ public:
+  Inbox(int prompts, bool streaming) : streaming_(streaming), running_(prompts) {}
+
+  void Add(int choice, v1::GenerateResponse share, bool ends_prompt) {
+    absl::ReleasableMutexLock lock(mutex_);
+    const bool urgent = streaming_ && IsWorthSending(share);
+    AppendShare(std::move(share), unread_[choice]);
+    if (ends_prompt && --running_ == 0 && !end_) end_ = absl::OkStatus();
+    if (!(urgent || end_) || std::exchange(rung_, true)) return;
+    lock.Release();
+    doorbell_.Ring();
+  }
+
+  void Fail(absl::Status status) {
+    absl::ReleasableMutexLock lock(mutex_);
+    if (!end_) end_ = std::move(status);
+    lock.Release();
+    doorbell_.Ring();
+  }
+
+  News Await(int socket) {
+    if (absl::Status woken = doorbell_.Wait(socket); !woken.ok()) return {.end = std::move(woken)};
+    const absl::MutexLock lock(mutex_);
+    rung_ = false;
+    News news = {.end = end_};
+    for (auto share = unread_.begin(); share != unread_.end();) {
+      const auto current = share++;
+      if (IsWorthSending(current->second)) news.shares.insert(unread_.extract(current));
+    }
+    return news;
+  }
+
+ private:
+  // A prompt's log-probabilities wait for its first token, which clients time by the first chunk.
+  static bool IsWorthSending(const v1::GenerateResponse& share) {
+    return !share.token_ids().empty() || share.finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
+  }
+
+  const bool streaming_;
+  Doorbell doorbell_;
+  absl::Mutex mutex_;
+  Shares unread_ ABSL_GUARDED_BY(mutex_);
+  int running_ ABSL_GUARDED_BY(mutex_);
+  std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
+  bool rung_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+class Batch::PromptListener final : public Listener {
+ public:
+  PromptListener(std::shared_ptr<Inbox> inbox, int first_choice)
+      : inbox_(std::move(inbox)), first_choice_(first_choice) {}
+
+  std::span<const uint32_t> tokens() const { return tokens_; }
+
+  void OnPrompt(std::span<const uint32_t> tokens) override {
+    tokens_.assign(tokens.begin(), tokens.end());
+  }
+
+  void OnShare(v1::GenerateResponse share) override { Add(std::move(share), false); }
+
+  void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
+    last.ok() ? Add(*std::move(last), true) : inbox_->Fail(last.status());
+  }
+
+ private:
+  void Add(v1::GenerateResponse share, bool ends_prompt) {
+    const int choice = first_choice_ + share.index();
+    inbox_->Add(choice, std::move(share), ends_prompt);
+  }
+
+  std::shared_ptr<Inbox> inbox_;
+  int first_choice_;
+  std::vector<uint32_t> tokens_;
+};
+
+Batch::Batch(Gate::Pass engine, const OpenAiCall& call, int socket)
+    : engine_(std::move(engine)),
+      call_(call),
+      socket_(socket),
+      inbox_(std::make_shared<Inbox>(call.prompts.size(), call.stream)) {}
+
+Batch::~Batch() {
+  for (const Engine::RequestId id : unfinished_) engine_->Cancel(id);
+}
+
+absl::Status Batch::Submit() {
+  for (int prompt = 0; prompt < std::ssize(call_.prompts); ++prompt) {
+    if (prompt > 0 && HasClientLeft(socket_)) return absl::CancelledError("the client left");
+    listeners_.push_back(std::make_shared<PromptListener>(inbox_, prompt * call_.samples()));
+    ASSIGN_OR_RETURN(const Engine::RequestId id,
+                     engine_->Submit(call_.RequestFor(prompt), listeners_.back()));
+    unfinished_.push_back(id);
+  }
+  return absl::OkStatus();
+}
+
+Batch::News Batch::Await() {
+  News news = inbox_->Await(socket_);
+  if (news.end && news.end->ok()) unfinished_.clear();
+  return news;
+}
+
+std::span<const uint32_t> Batch::prompt_tokens(int prompt) const {
+  return listeners_[prompt]->tokens();
+}
+
+}  // namespace winnow

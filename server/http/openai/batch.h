@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "server/gate.h"
+#include "server/http/openai/call.h"
+
+namespace winnow {
+
+// A call's prompts in the engine, seen from its connection's thread.
+class Batch {
+ public:
+  // By choice, which is prompt × samples + sample. Shares that came since the last look are joined,
+  // so a slow reader costs no more memory than its answer.
+  using Shares = std::map<int, v1::GenerateResponse>;
+
+  struct News {
+    Shares shares;
+    std::optional<absl::Status> end;  // set once all have finished, one failed, or the client left
+  };
+
+  // `call` must outlive the batch.
+  Batch(Gate::Pass engine, const OpenAiCall& call, int socket);
+  Batch(const Batch&) = delete;
+  Batch& operator=(const Batch&) = delete;
+  // Cancels what still runs.
+  ~Batch();
+
+  absl::Status Submit();
+
+  // Waits for the end or, if the call streams, for a token.
+  News Await();
+
+  // Once Submit has succeeded.
+  std::span<const uint32_t> prompt_tokens(int prompt) const;
+
+ private:
+  class Inbox;
+  class PromptListener;
+
+  Gate::Pass engine_;
+  const OpenAiCall& call_;
+  int socket_;
+  std::shared_ptr<Inbox> inbox_;
+  std::vector<std::shared_ptr<PromptListener>> listeners_;
+  std::vector<Engine::RequestId> unfinished_;
+};
+
+}  // namespace winnow

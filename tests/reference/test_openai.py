@@ -1,0 +1,317 @@
+"""The `openai` package, unchanged, against the server. Its answers must equal gRPC's."""
+
+import json
+import re
+import subprocess
+import sys
+
+import openai
+import pytest
+from google.protobuf import json_format
+from tool_checkpoints import ARGUMENTS, NAME, QUESTION, QWEN_CALL, THINKING, TOOL
+
+import prompts
+import web
+from server import GREEDY, ROOT, TIMEOUT, api, environment
+
+# The package has deprecated completions, which evaluation harnesses still use.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
+MESSAGES = [{"role": "user", "content": prompts.QUESTION}]
+TEXT = "Café 🦜 in the harbour"
+
+
+def connect(server):
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(
+        base_url=f"{server.url}/v1", api_key="-", max_retries=0, timeout=TIMEOUT, http_client=direct
+    )
+
+
+def chat(server, model=None, **arguments):
+    model = model or server.info().model
+    return connect(server).chat.completions.create(model=model, **arguments)
+
+
+def complete(server, **arguments):
+    return connect(server).completions.create(model=server.info().model, **arguments)
+
+
+def own_logprobs(entries):
+    return [entry.logprob for entry in entries]
+
+
+def test_models(server):
+    info, client = server.info(), connect(server)
+    (model,) = client.models.list().data
+    assert (model.id, model.max_model_len) == (info.model, info.limits.max_model_len)
+    assert client.models.retrieve(info.model) == model
+    with pytest.raises(openai.NotFoundError):
+        client.models.retrieve("another")
+
+
+def test_server_info(server):
+    served = web.call(server.url, "/server_info").json()
+    assert json_format.ParseDict(served, api.GetServerInfoResponse()) == server.info()
+    assert (served["pool"]["total_bytes"], served["running"]) == (24 << 20, 0)
+
+
+def test_a_chat_with_every_sampling_field(server):
+    standard = {"temperature": 0.9, "top_p": 0.9, "seed": -7, "presence_penalty": 0.5}
+    standard |= {"frequency_penalty": -0.5, "stop": ["no such text"]}
+    extra = {"top_k": 30, "min_p": 0.01, "repetition_penalty": 1.2, "ignore_eos": True}
+    extra |= {"stop_token_ids": [5], "priority": -1, "cache_details": True, "request_id": "mine"}
+    extra |= {"context": prompts.prose(20), "eviction": {"contourkv": {"keep": 0.5}}}
+    fields = standard | extra | {"cache_salt": "grpc"}
+    expected = server.generate(messages=MESSAGES, max_tokens=20, logprobs=3, **fields)
+    answer = chat(
+        server,
+        messages=MESSAGES,
+        max_completion_tokens=20,
+        logprobs=True,
+        top_logprobs=3,
+        extra_body=extra | {"return_token_ids": True, "cache_salt": "http"},
+        **standard,
+    )
+
+    (choice,) = answer.choices
+    assert (answer.id, answer.object, answer.seed) == ("chatcmpl-mine", "chat.completion", -7)
+    assert (choice.message.role, choice.message.content) == ("assistant", expected.text)
+    assert (choice.token_ids, choice.finish_reason) == (list(expected.token_ids), "length")
+    assert own_logprobs(choice.logprobs.content) == own_logprobs(expected.logprobs)
+    for ours, theirs in zip(choice.logprobs.content, expected.logprobs, strict=True):
+        assert own_logprobs(ours.top_logprobs) == own_logprobs(theirs.top)
+    spelt = b"".join(bytes(entry.bytes) for entry in choice.logprobs.content)
+    assert spelt.decode(errors="replace") == expected.text
+
+    usage = answer.usage
+    assert (usage.prompt_tokens, usage.completion_tokens) == (expected.usage.prompt_tokens, 20)
+    assert usage.total_tokens == usage.prompt_tokens + 20
+    assert json_format.ParseDict(answer.cache, api.CacheReport()) == expected.cache
+    assert answer.cache["bytes"] < answer.cache["full_bytes"]
+
+
+def test_reuse_is_reported_as_cached_tokens(server):
+    fields = {"max_tokens": 1, "temperature": 0}
+    messages = [{"role": "user", "content": prompts.prose(20, seed=91)}]
+    cold = chat(server, messages=messages, **fields).usage.prompt_tokens_details.cached_tokens
+    warm = chat(server, messages=messages, **fields).usage.prompt_tokens_details.cached_tokens
+    assert cold < warm == server.generate(messages=messages, **fields).usage.cached_tokens
+
+
+def test_a_streamed_chat(server):
+    messages = [{"role": "user", "content": [{"type": "text", "text": t} for t in ("One", "Two")]}]
+    expected = server.generate(
+        messages=[{"role": "user", "parts": ["One", "Two"]}], max_tokens=30, seed=3, logprobs=0
+    )
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    *chunks, last = chat(
+        server,
+        messages=messages,
+        max_tokens=30,
+        seed=3,
+        logprobs=True,
+        stream=True,
+        stream_options=options,
+    )
+
+    choices = [chunk.choices[0] for chunk in chunks]
+    assert "".join(choice.delta.content for choice in choices) == expected.text
+    assert [choice.delta.role for choice in choices] == ["assistant"] + [None] * len(choices[1:])
+    assert [c.finish_reason for c in choices] == [None] * len(choices[1:]) + ["length"]
+    logprobs = []
+    for chunk in chunks:
+        assert chunk.choices[0].logprobs.content  # No chunk comes without a token.
+        logprobs += own_logprobs(chunk.choices[0].logprobs.content)
+        assert chunk.usage.completion_tokens == len(logprobs)
+        assert chunk.usage.prompt_tokens == expected.usage.prompt_tokens
+    assert logprobs == own_logprobs(expected.logprobs)
+    assert (last.choices, last.usage.completion_tokens) == ([], 30)
+    assert last.cache["bytes"] == chunks[-1].cache["bytes"] == expected.cache.bytes
+
+
+def test_a_stop_string_and_the_default_length(server):
+    whole = complete(server, prompt="Hello", temperature=0)
+    assert (whole.object, whole.usage.completion_tokens) == ("text_completion", 16)
+    text = whole.choices[0].text
+    (choice,) = complete(server, prompt="Hello", temperature=0, stop=text[20:26]).choices
+    assert (choice.text, choice.finish_reason) == (text[: text.index(text[20:26])], "stop")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_batch_of_prompts_with_several_samples(server, stream):
+    batch = ["Hello", [400, 500, 600], TEXT]
+    expected = []
+    for prompt in batch:
+        field = {"prompt" if isinstance(prompt, str) else "token_ids": prompt}
+        expected += server.generate(**field, n=2, seed=5, max_tokens=8).samples
+    options = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
+    answer = complete(server, prompt=batch, n=2, seed=5, max_tokens=8, **options)
+
+    chunks = list(answer) if stream else [answer]
+    texts, finishes = [""] * 6, []
+    for choice in (choice for chunk in chunks for choice in chunk.choices):
+        texts[choice.index] += choice.text
+        finishes += [choice.index] if choice.finish_reason else []
+    assert texts == [sample.text for sample in expected]
+    assert sorted(finishes) == list(range(6))
+    usage = chunks[-1].usage
+    assert usage.prompt_tokens == sum(sample.usage.prompt_tokens for sample in expected[::2])
+    assert usage.completion_tokens == sum(len(sample.token_ids) for sample in expected)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_scoring_with_echo(server, stream):
+    """As lm-eval does it. The long prompt takes several steps."""
+    batch = [prompts.distinct_tokens(250), prompts.distinct_tokens(9, seed=1)]
+    fields = {"max_tokens": 1, "temperature": 0, "logprobs": 1}
+    answer = complete(server, prompt=batch, echo=True, n=2, stream=stream, **fields)
+    choices = [chunk.choices[0] for chunk in answer] if stream else answer.choices
+    assert len(choices) == 4
+    for choice in choices:
+        tokens = batch[choice.index // 2]
+        expected = server.generate(token_ids=tokens, prompt_logprobs=1, **fields)
+        scores = [*expected.prompt_logprobs, *expected.logprobs]
+        logprobs = choice.logprobs
+        assert logprobs.token_logprobs == [None, *own_logprobs(scores)]
+        assert logprobs.top_logprobs[0] is None
+        rows = zip(logprobs.tokens[1:], logprobs.top_logprobs[1:], scores, strict=True)
+        for token, top, score in rows:
+            assert (top[token], max(top.values())) == (score.logprob, score.top[0].logprob)
+
+
+def test_echo_alone_and_its_offsets(server):
+    answer = complete(server, prompt=TEXT, echo=True, logprobs=0, max_tokens=0)
+    (choice,) = answer.choices
+    assert (choice.text, choice.finish_reason, answer.usage.completion_tokens) == (
+        TEXT,
+        "length",
+        0,
+    )
+    tokens, offsets = choice.logprobs.tokens, choice.logprobs.text_offset
+    assert any(token.startswith(r"bytes:\x") for token in tokens)
+    for token, offset in zip(tokens, offsets, strict=True):
+        assert token.startswith("bytes:") or TEXT.startswith(token, offset)
+
+    ids = server.tokenize(prompt=TEXT)
+    echoed = complete(server, prompt=ids, echo=True, max_tokens=4, temperature=0).choices[0].text
+    assert echoed == TEXT + server.generate(token_ids=ids, max_tokens=4, temperature=0).text
+
+
+def test_prompt_logprobs_in_vllms_form(server):
+    expected = server.generate(messages=MESSAGES, max_tokens=1, prompt_logprobs=2).prompt_logprobs
+    answer = chat(server, messages=MESSAGES, max_tokens=1, extra_body={"prompt_logprobs": 2})
+    first, *rest = answer.prompt_logprobs
+    assert first is None
+    for position, score in zip(rest, expected, strict=True):
+        assert position[str(score.token_id)]["logprob"] == score.logprob
+        assert position[str(score.top[1].token_id)]["rank"] == 2
+
+
+def test_three_ways_to_name_a_policy(server):
+    eviction = {"rkv": {"budget": 24, "buffer": 8}, "protect": "PROTECT_NONE"}
+    expected = server.generate(messages=MESSAGES, max_tokens=40, eviction=eviction, **GREEDY)
+    short = "rkv:budget=24,buffer=8,protect=none"
+    name = server.info().model
+    for model, given in [
+        (name, eviction | {"protect": "none"}),
+        (name, short),
+        (f"{name}@{short}", None),
+    ]:
+        extra = {"eviction": given} | GREEDY
+        answer = chat(server, model, messages=MESSAGES, max_tokens=40, extra_body=extra)
+        assert (answer.model, answer.choices[0].message.content) == (model, expected.text)
+        assert json_format.ParseDict(answer.cache, api.CacheReport()) == expected.cache
+
+
+def test_tokenize(server):
+    answer = web.call(server.url, "/tokenize", {"prompt": TEXT, "return_token_strs": True}).json()
+    assert answer["tokens"] == server.tokenize(prompt=TEXT)
+    assert answer["count"] == len(answer["tokens"]) == len(answer["token_strs"])
+    assert answer["max_model_len"] == server.info().limits.max_model_len
+    assert "".join(answer["token_strs"]) == TEXT
+
+    fields = {"messages": MESSAGES, "context": TEXT}
+    assert web.call(server.url, "/tokenize", fields).json()["tokens"] == server.tokenize(**fields)
+
+
+def test_thinking_is_apart_from_the_answer(qwen_caller):
+    answer = chat(qwen_caller, messages=QUESTION, max_tokens=100)
+    message = answer.choices[0].message
+    expected = qwen_caller.generate(messages=QUESTION, max_tokens=100)
+    assert (message.reasoning, message.reasoning_content) == (THINKING, THINKING)
+    assert message.content == expected.text
+    assert (
+        answer.usage.completion_tokens_details.reasoning_tokens == expected.usage.reasoning_tokens
+    )
+
+    chunks = chat(qwen_caller, messages=QUESTION, max_tokens=100, stream=True)
+    deltas = [chunk.choices[0].delta.model_dump() for chunk in chunks]
+    for name, text in [
+        ("reasoning", THINKING),
+        ("reasoning_content", THINKING),
+        ("content", expected.text),
+    ]:
+        assert "".join(delta.get(name) or "" for delta in deltas) == text
+
+
+def test_a_tool_is_called_and_answered(qwen_caller):
+    ask = {"model": qwen_caller.info().model, "tools": [TOOL], "max_tokens": 100}
+    completions = connect(qwen_caller).chat.completions
+    with completions.stream(messages=QUESTION, **ask) as stream:
+        streamed = stream.get_final_completion()
+    for answer in (streamed, completions.create(messages=QUESTION, **ask)):
+        (choice,) = answer.choices
+        (call,) = choice.message.tool_calls
+        assert (call.type, call.function.name, call.function.arguments) == (
+            "function",
+            NAME,
+            ARGUMENTS,
+        )
+        assert (choice.finish_reason, choice.message.content or None) == ("tool_calls", None)
+
+    result = {"role": "tool", "tool_call_id": call.id, "content": "Dry."}
+    second = completions.create(
+        messages=[*QUESTION, choice.message, result], extra_body={"return_token_ids": True}, **ask
+    )
+    calls = [{"id": call.id, "name": NAME, "arguments": ARGUMENTS}]
+    turn = {"role": "assistant", "reasoning": THINKING, "tool_calls": calls}
+    tools = [json.dumps(TOOL)]  # Its keys are not in alphabetical order.
+    assert second.prompt_token_ids == qwen_caller.tokenize(
+        messages=[*QUESTION, turn, result], tools=tools
+    )
+
+
+def test_with_tool_choice_none_a_call_is_text(qwen_caller):
+    extra = {"chat_template_kwargs": {"enable_thinking": False}}
+    (choice,) = chat(
+        qwen_caller, messages=QUESTION, tools=[TOOL], tool_choice="none", extra_body=extra
+    ).choices
+    assert (choice.message.content, choice.message.tool_calls) == (QWEN_CALL, None)
+
+
+def test_errors_become_the_packages_exceptions(server):
+    with pytest.raises(openai.NotFoundError) as caught:
+        chat(server, "another", messages=MESSAGES)
+    assert (caught.value.code, caught.value.param) == ("model_not_found", "model")
+    with pytest.raises(openai.BadRequestError) as caught:
+        complete(server, prompt=[300] * 40000, stream=True)
+    assert caught.value.code == "context_length_exceeded"
+
+
+def test_the_manuals_example(smollm2_server):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/http.md").read_text(), re.S)
+    result = subprocess.run(
+        [sys.executable, "-c", example.replace("http://127.0.0.1:8000", smollm2_server.url)],
+        capture_output=True,
+        text=True,
+        env=environment(no_proxy="127.0.0.1"),
+        timeout=TIMEOUT,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    answer, held, full = re.fullmatch(
+        r"(.+)\nheld (\d+) of (\d+) bytes\n", result.stdout, re.S
+    ).groups()
+    assert "light" in answer
+    assert int(held) < int(full)
