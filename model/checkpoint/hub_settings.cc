@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <string_view>
+#include <system_error>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -27,6 +28,14 @@ absl::Duration SecondsVariable(const char* name, double fallback) {
   return absl::Seconds(std::clamp(seconds, 1.0, 3600.0));
 }
 
+// A package brings the certificates along, since libcurl looks for them where it was built.
+std::string PackagedCaBundle() {
+  std::error_code absent;
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", absent);
+  const std::filesystem::path file = program.parent_path() / "../share/winnow/cacert.pem";
+  return std::filesystem::exists(file, absent) ? file.string() : "";
+}
+
 }  // namespace
 
 HubSettings HubSettings::FromEnvironment() {
@@ -37,7 +46,7 @@ HubSettings HubSettings::FromEnvironment() {
       .cache = PathVariable("HF_HUB_CACHE", home / "hub"),
       .endpoint = Variable("HF_ENDPOINT", "https://huggingface.co"),
       .token = Variable("HF_TOKEN"),
-      .ca_bundle = Variable("SSL_CERT_FILE", Variable("CURL_CA_BUNDLE")),
+      .ca_bundle = Variable("SSL_CERT_FILE", Variable("CURL_CA_BUNDLE", PackagedCaBundle())),
       .offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true",
       .lookup_timeout = SecondsVariable("HF_HUB_ETAG_TIMEOUT", 10),
       .stall_timeout = SecondsVariable("HF_HUB_DOWNLOAD_TIMEOUT", 30)};
