@@ -1,0 +1,34 @@
+# winnow, Prometheus and Grafana on one machine: docker compose -f deploy/compose.yaml up
+# None of them asks who is calling, so their ports are published on loopback alone.
+name: winnow
+
+services:
+  winnow:
+    image: winnow:cpu
+    build: { context: .., target: cpu }
+    # Each comes from your shell, if it is set there.
+    environment: [HF_TOKEN, WINNOW_MODEL, WINNOW_KV_CACHE, WINNOW_EVICTION]
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:50051:50051"]
+    volumes: ["models:/cache"]
+    read_only: true
+    cap_drop: [ALL]
+    stop_grace_period: 35s # longer than --drain-timeout
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./prometheus:/etc/prometheus:ro", "metrics:/prometheus"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/memory.json
+    ports: ["127.0.0.1:3000:3000"]
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+
+volumes:
+  models:
+  metrics:

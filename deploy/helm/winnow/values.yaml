@@ -1,0 +1,103 @@
+# The defaults serve a small model on the CPU. values-gpu.yaml goes on top of them.
+
+# No image is published: build one from the Dockerfile, and push it to a registry of yours.
+image:
+  repository: winnow
+  tag: cpu
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # names
+
+replicas: 1
+
+# Flags of `winnow serve` in camel case: kvCache is --kv-cache. values.schema.json lists them all.
+server:
+  model: HuggingFaceTB/SmolLM2-360M-Instruct
+  device: cpu
+  # kvCache: 2GiB # By default the pool is sized to fit the memory limit.
+  # eviction: rkv:budget=512
+  host: 0.0.0.0 # "::" in an IPv6 cluster
+  httpPort: 8000
+  grpcPort: 50051
+  drainTimeout: 60 # seconds that accepted requests get to finish
+  maxConnectionAge: 300 # seconds until a gRPC client reconnects, and so finds new replicas
+  logFormat: json
+  metricsPrefix: winnow_
+
+# Seconds between leaving the Services and refusing requests, for proxies to catch up.
+preStopSeconds: 5
+
+# For gated or private models. Give a Secret of yours, or a value for the chart to put in one.
+hubToken:
+  existingSecret: ""
+  key: token
+  value: ""
+
+# Where models are downloaded to. By default it lasts as long as the pod.
+modelCache:
+  existingClaim: ""
+  persistent: false # makes a claim, which all replicas share
+  size: 10Gi
+  storageClass: ""
+  accessMode: ReadWriteMany # ReadWriteOnce allows one replica, and an upgrade interrupts it
+
+# The server starts a thread for each core of the limit.
+resources:
+  requests: { cpu: 2, memory: 6Gi }
+  limits: { cpu: 2, memory: 6Gi }
+
+service:
+  type: ClusterIP
+  annotations: {}
+
+rollingUpdate:
+  maxSurge: 1
+  maxUnavailable: 0
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+# Needs KEDA, and a Prometheus that labels the metrics with `namespace` and `service`, as the
+# ServiceMonitor has it do.
+autoscaling:
+  enabled: false
+  prometheusAddress: "" # such as http://prometheus-operated.monitoring:9090
+  minReplicas: 1
+  maxReplicas: 4
+  # Targets for the average replica. The queue alone reads zero until it is too late.
+  cacheUsage: 0.7
+  waiting: 4
+  scaleDownSeconds: 600 # a replica that goes takes its cached prompts with it
+
+# Routes HTTP requests by prefix and load. Needs the Gateway API Inference Extension, and a gateway
+# that implements it.
+inferencePool:
+  enabled: false
+  gateway: # with a name, an HTTPRoute sends the gateway's /v1 to the pool
+    name: ""
+    namespace: ""
+  picker:
+    image: ghcr.io/llm-d/llm-d-router-endpoint-picker:v0.10.0
+    # How many tokens of prompts a replica is taken to remember: its pool's tokens, divided by the
+    # share that eviction keeps.
+    rememberedTokens: 2000000
+    extraArgs: []
+    resources:
+      requests: { cpu: 500m, memory: 512Mi }
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+podAnnotations: {}
+podLabels: {}
+runtimeClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
