@@ -38,9 +38,9 @@ declare -A bundled # a library's real path -> its name in the package
 bundle() {
   local library real
   while read -r library; do
-    [[ -e $library ]] || continue
+    [[ -e $library && ! -e $1/${library##*/} ]] || continue
     real=$(readlink -f "$library")
-    [[ $real == "$environments"/* && -z ${bundled[$real]:-} && ! -e $1/${library##*/} ]] || continue
+    [[ $real == "$environments"/* && -z ${bundled[$real]:-} ]] || continue
     bundled[$real]=${library##*/}
     cp --reflink=auto "$real" "$1/${library##*/}"
   done
