@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "absl/log/check.h"
+#include "cache/kept_cells.h"
 
 namespace winnow {
 namespace {
@@ -23,16 +24,57 @@ void CellTable::Append(int entries) {
   appended_ += entries;
   if (appended_ <= reserved_) return;
   pages_.resize(static_cast<size_t>(CeilDiv(longest_ + appended_, kPageEntries)) * cells());
+  const Version before = version();
+  reserved_ = appended_;
   allocator_.Take(needed, [&](std::span<const PageId> fresh) {
     auto next = fresh.rbegin();
-    for (; reserved_ < appended_; ++reserved_) {
-      const int spare = reserved_ % kPageEntries;
-      for (int i = spare_below_[spare]; i < spare_below_[spare + 1]; ++i) {
-        const int cell = by_spare_[i];
-        PageAt(cell, (cut_lengths_[cell] + reserved_) / kPageEntries) = *next++;
-      }
-    }
+    ForEachSince(before, [&](size_t word) { pages_[word] = *next++; });
   });
+}
+
+void CellTable::Adopt(const Cells& cells) {
+  CHECK(loaded_ && pages() == 0);
+  SetLengths({cells.cut_lengths, cut_lengths_.size()});
+  appended_ = reserved_ = cells.appended;
+  pages_.assign(cells.pages, cells.pages + TableWords(cells));
+  allocator_.Share(ListPages(cells));
+}
+
+std::pair<int, int> CellTable::SharedRange(int cell, const Candidates& candidates,
+                                           int ahead) const {
+  const auto shared = [&](PageId page) { return allocator_.IsShared(page); };
+  const int first = candidates.Begin(view().Length(cell) + ahead) / kPageEntries;
+  if (first >= PagesOf(view(), cell) || !shared(view().Page(cell, first))) return {first, first};
+  return {first, LeadingPages(view(), cell, shared)};
+}
+
+int64_t CellTable::PagesToUnshare(const Candidates& candidates, int ahead) const {
+  int64_t count = 0;
+  for (int cell = 0; cell < cells(); ++cell) {
+    const auto [first, end] = SharedRange(cell, candidates, ahead);
+    count += end - first;
+  }
+  return count;
+}
+
+std::vector<PageCopy> CellTable::Unshare(const Candidates& candidates, int ahead, bool all) {
+  std::vector<PageCopy> copies;
+  std::vector<PageId> left;
+  for (int cell = 0; cell < cells(); ++cell) {
+    auto [index, end] = SharedRange(cell, candidates, ahead);
+    allocator_.Take(end - index, [&, &index = index](std::span<const PageId> fresh) {
+      for (const PageId page : fresh) {
+        left.push_back(std::exchange(PageAt(cell, index++), page));
+        copies.push_back({left.back(), page});
+      }
+    });
+    for (; all && index < PagesOf(view(), cell); ++index) {
+      copies.push_back({PageAt(cell, index), PageAt(cell, index)});
+    }
+  }
+  allocator_.Release(left);
+  layout_ += left.empty() ? 0 : 1;
+  return copies;
 }
 
 void CellTable::Shrink(std::span<const int32_t> lengths) {
@@ -71,6 +113,7 @@ std::vector<PageId> CellTable::Load() {
     for (int index = 0; index < CellPages(cell); ++index) PageAt(cell, index) = *next++;
   }
   loaded_ = true;
+  ++layout_;
   return held;
 }
 
@@ -83,7 +126,9 @@ void CellTable::Clear() {
 void CellTable::SetLengths(std::span<const int32_t> lengths) {
   cut_lengths_.assign(lengths.begin(), lengths.end());
   appended_ = reserved_ = 0;
+  ++layout_;
   longest_ = std::ranges::max(lengths);
+  pages_.resize(static_cast<size_t>(CeilDiv(longest_, kPageEntries)) * cells());
   cut_entries_ = cut_pages_ = 0;
   spare_below_.fill(0);
   for (const int length : lengths) {

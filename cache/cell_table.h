@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "cache/page_allocator.h"
@@ -10,12 +11,17 @@
 
 namespace winnow {
 
-// One request's cells: their lengths, and the pages that it owns for them.
+// One request's cells: their lengths, and the pages that it holds for them.
 //
 // Between cuts all cells grow together, so a step changes one counter, and touches only the cells
 // whose last page is full.
 class CellTable {
  public:
+  struct Version {
+    uint64_t layout = 0;  // changes with all but Append and Rewind
+    int reserved = 0;
+  };
+
   CellTable(int cells, PageAllocator& allocator);
   CellTable(const CellTable&) = delete;
   CellTable& operator=(const CellTable&) = delete;
@@ -41,6 +47,31 @@ class CellTable {
   // Adopts the lengths that a cut left, and frees the pages past them.
   void Shrink(std::span<const int32_t> lengths);
 
+  // An empty table becomes `cells`, and shares their pages. It must not append to them until it has
+  // called Unshare({}, 0).
+  void Adopt(const Cells& cells);
+  // Replaces with fresh pages those shared ones that a cut among `candidates` may write, once
+  // `ahead` more entries have been appended. Returns the copies to make; with `all`, a page that
+  // needs none is listed as its own copy.
+  std::vector<PageCopy> Unshare(const Candidates& candidates, int ahead, bool all = false);
+  // How many pages that would take.
+  int64_t PagesToUnshare(const Candidates& candidates, int ahead) const;
+
+  Version version() const { return {layout_, reserved_}; }
+  size_t words() const { return pages_.size(); }
+  // Calls `visit` with the index in view().pages of each page added since `version`, which must be
+  // of the present layout.
+  template <typename Visit>
+  void ForEachSince(Version version, const Visit& visit) const {
+    for (int appended = version.reserved; appended < reserved_; ++appended) {
+      const int spare = appended % kPageEntries;
+      for (int i = spare_below_[spare]; i < spare_below_[spare + 1]; ++i) {
+        const int cell = by_spare_[i];
+        visit(static_cast<size_t>((cut_lengths_[cell] + appended) / kPageEntries) * cells() + cell);
+      }
+    }
+  }
+
   // Frees all pages but remembers the lengths. Returns the pages, cell by cell.
   std::vector<PageId> Unload();
   // Takes pages for those lengths again, and returns them in the same order.
@@ -58,9 +89,12 @@ class CellTable {
     return pages_[static_cast<size_t>(index) * cells() + cell];
   }
   void SetLengths(std::span<const int32_t> lengths);
+  // The indices of a cell's shared pages that Unshare replaces, as [first, end).
+  std::pair<int, int> SharedRange(int cell, const Candidates& candidates, int ahead) const;
 
   PageAllocator& allocator_;
   bool loaded_ = true;
+  uint64_t layout_ = 0;
   std::vector<PageId> pages_;  // see Cells
   std::vector<int32_t> cut_lengths_;
   int appended_ = 0;

@@ -17,10 +17,13 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${demo_document_p
 file(READ ${demo_document_path} demo_document)
 configure_file(demo_document.h.in generated/cli/demo_document.h @ONLY)
 
-add_executable(winnow main.cc logging.cc shared_flags.cc stop_signals.cc
-                      bench.cc demo.cc generate.cc serve.cc text_writer.cc train_kvzap.cc)
-target_include_directories(winnow PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+# Objects, so that the tests can link them with an emulated GPU too.
+add_library(winnow_program OBJECT main.cc logging.cc shared_flags.cc stop_signals.cc
+                      bench.cc demo.cc generate.cc selftest.cc serve.cc text_writer.cc train_kvzap.cc)
+target_include_directories(winnow_program PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(
-  winnow PRIVATE winnow_client winnow_command_line winnow_kernels winnow_scheduler winnow_server winnow_training
+  winnow_program PUBLIC winnow_client winnow_command_line winnow_kernels winnow_scheduler winnow_server winnow_training
                  winnow_http absl::log_globals absl::log_initialize absl::log_sink_registry spdlog::spdlog)
-set_target_properties(winnow winnow_client winnow_command_line PROPERTIES UNITY_BUILD ON)
+add_executable(winnow)
+target_link_libraries(winnow PRIVATE winnow_program)
+set_target_properties(winnow_program winnow_client winnow_command_line PROPERTIES UNITY_BUILD ON)

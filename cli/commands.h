@@ -9,6 +9,7 @@ Command ServeCommand();
 Command DemoCommand();
 Command GenerateCommand();
 Command BenchCommand();
+Command SelftestCommand();
 Command TrainKvZapCommand();
 
 }  // namespace winnow

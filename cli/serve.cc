@@ -129,7 +129,7 @@ Command ServeCommand() {
       flags.end(),
       {
           {"--max-num-seqs", Integer(engine.max_num_seqs, 1),
-           "The most requests that run at once."},
+           "The most requests that run at once. Default: 64, and 512 on a GPU."},
           {"--max-waiting", Integer(engine.max_waiting, 0),
            "The most requests that wait; more get RESOURCE_EXHAUSTED, or 429."},
           {"--eviction", EvictionSetting(options->eviction),

@@ -7,8 +7,19 @@
 
 namespace winnow {
 
-std::vector<Flag> LoadingFlags(ModelOptions& options) {
+std::vector<Flag> DeviceFlags(ModelOptions& options) {
   return {
+      {"--device", Text(options.device), "auto, cpu, cuda or cuda:N."},
+      {"--dtype", Text(options.dtype),
+       "Of the weights and the cache: auto (which is bfloat16), bfloat16, or on the CPU float32."},
+      {"--threads", Integer(options.threads, 1), "Default: the cores that this process may use."},
+      {"--no-cuda-graphs", Switch(options.no_cuda_graphs),
+       "Launch a decode step's kernels one by one."},
+  };
+}
+
+std::vector<Flag> LoadingFlags(ModelOptions& options) {
+  std::vector<Flag> flags = {
       {"--revision", Text(options.revision), "The model's branch, tag or commit on the hub."},
       {"--default-chat-template-kwargs", Text(options.default_chat_template_kwargs),
        R"(Variables for the chat template, as JSON: {"enable_thinking": false}.)"},
@@ -16,11 +27,10 @@ std::vector<Flag> LoadingFlags(ModelOptions& options) {
        "Changes to the model's config.json, as JSON; this is how YaRN is turned on."},
       {"--dummy-weights", Switch(options.dummy_weights),
        "Use random weights, from a config.json alone. For benchmarks."},
-      {"--device", Text(options.device), "auto or cpu."},
-      {"--dtype", Text(options.dtype),
-       "Of the weights and the cache: auto (which is bfloat16), bfloat16 or float32."},
-      {"--threads", Integer(options.threads, 1), "Default: the cores that this process may use."},
   };
+  const std::vector<Flag> device = DeviceFlags(options);
+  flags.insert(flags.end(), device.begin(), device.end());
+  return flags;
 }
 
 std::vector<Flag> ModelFlags(EngineOptions& options) {
@@ -28,7 +38,9 @@ std::vector<Flag> ModelFlags(EngineOptions& options) {
       {"model,--model", Text(options.model), "A name on the Hugging Face hub, or a folder."},
       {"--kv-cache", Size(options.kv_cache),
        "The pool's size, such as 320MiB or 2G; all units are binary. Default: from free memory, "
-       "at most 4 GiB."},
+       "on the CPU at most 4 GiB."},
+      {"--gpu-memory-utilization", Share(options.gpu_memory_utilization),
+       "How full the GPU may be once the pool is allocated."},
       {"--swap", Size(options.swap),
        "Memory for preempted requests; may be 0. Default: the pool's size, at most 4 GiB."},
       {"--kvzap", Text(options.kvzap),
@@ -36,7 +48,10 @@ std::vector<Flag> ModelFlags(EngineOptions& options) {
       {"--max-model-len", Integer(options.max_model_len, 1),
        "The most tokens in a prompt and its answer. Default: the model's."},
       {"--max-num-batched-tokens", Integer(options.max_num_batched_tokens, 1),
-       "The most tokens in one step."},
+       "The most tokens in one step. Default: 512, and 4096 on a GPU."},
+      {"--no-overlap", Negation(options.overlap),
+       "On a GPU, plan a step only once the last has ended."},
+      {"--no-reuse", Switch(options.no_reuse), "Compute every prompt from its start."},
   };
   const std::vector<Flag> loading = LoadingFlags(options);
   flags.insert(flags.begin() + 1, loading.begin(), loading.end());

@@ -8,6 +8,9 @@
 
 namespace winnow {
 
+// Where kernels run.
+std::vector<Flag> DeviceFlags(ModelOptions& options);
+
 // Which model to load, and how to run it: for the commands that start an engine.
 std::vector<Flag> ModelFlags(EngineOptions& options);
 

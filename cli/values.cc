@@ -76,6 +76,25 @@ Value Switch(bool& target) {
           .count = Value::Count::kNone};
 }
 
+Value Negation(std::optional<bool>& target) {
+  return {.read = [&target](std::string_view text) -> absl::Status {
+            bool given = false;
+            RETURN_IF_ERROR(Switch(given).read(text));
+            target = given ? std::optional(false) : std::nullopt;
+            return absl::OkStatus();
+          },
+          .count = Value::Count::kNone};
+}
+
+Value Share(double& target) {
+  return Assigning(target, "X", absl::StrCat(target),
+                   [](std::string_view text) -> absl::StatusOr<double> {
+                     const absl::StatusOr<double> share = ParseNumber(text);
+                     if (share.ok() && *share > 0 && *share <= 1) return *share;
+                     return IsNot(text, "a number above 0 and at most 1");
+                   });
+}
+
 Value Text(std::string& target) { return Assigning(target, "TEXT", target, ParseText); }
 
 Value Text(std::optional<std::string>& target) { return Assigning(target, "TEXT", "", ParseText); }

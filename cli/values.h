@@ -26,7 +26,9 @@ struct Value {
 
 // Those that take a plain variable show its present value as the default.
 Value Switch(bool& target);
-Value Text(std::string& target);  // UTF-8
+Value Negation(std::optional<bool>& target);  // a switch that can only turn it off
+Value Share(double& target);                  // in (0, 1]
+Value Text(std::string& target);              // UTF-8
 Value Text(std::optional<std::string>& target);
 Value Texts(std::vector<std::string>& target);  // the flag may be repeated
 Value Path(std::string& target);

@@ -68,8 +68,7 @@ class ContourKv final : public Policy {
   }
 
   void Score(const Cut& cut, const CacheView& cache, Kernels& kernels) const override {
-    const int context = cut.candidates.span;
-    kernels.ScoreWindow(cache, context, std::min(kWindowQueries, context));
+    kernels.ScoreWindow(cache, cut.candidates.span, cut.recent_queries);
   }
 
  private:
@@ -94,6 +93,7 @@ class ContourKv final : public Policy {
                           .quota = budget - head - tail}};
     if (by_window_) {
       cut.scorer = this;
+      cut.recent_queries = std::min(kWindowQueries, mark - begin);
     } else {
       const Reconstruction score{.context = context,
                                  .begin = text_begin,

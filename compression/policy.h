@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "kernels/kernels.h"
@@ -34,6 +35,9 @@ struct Cut {
   Selection selection;
   std::span<const Replay> replays;
   const Policy* scorer = nullptr;  // null if the entries have their scores already
+  int recent_queries = 0;          // that the scorer reads
+  // The policy and its settings, as bytes. Equal cuts of equal caches leave equal caches.
+  std::string_view maker;
 };
 
 // How one request's cache is evicted. It is immutable, and its cuts follow from the prompt and

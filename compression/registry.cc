@@ -40,7 +40,10 @@ absl::Status RefuseUnknownFields(const google::protobuf::Message& message, std::
 // Policies that act one after the other.
 class PolicyList final : public Policy {
  public:
-  void Add(std::unique_ptr<Policy> policy) { policies_.push_back(std::move(policy)); }
+  void Add(std::unique_ptr<Policy> policy, std::string settings) {
+    policies_.push_back(std::move(policy));
+    settings_.push_back(std::move(settings));
+  }
 
   Recording recording() const override {
     Recording all;
@@ -52,14 +55,18 @@ class PolicyList final : public Policy {
   }
 
   std::optional<Cut> NextCut(int last) const override {
-    for (const auto& policy : policies_) {
-      if (std::optional<Cut> cut = policy->NextCut(last)) return cut;
+    for (size_t i = 0; i < policies_.size(); ++i) {
+      std::optional<Cut> cut = policies_[i]->NextCut(last);
+      if (!cut) continue;
+      cut->maker = settings_[i];
+      return cut;
     }
     return std::nullopt;
   }
 
  private:
   std::vector<std::unique_ptr<Policy>> policies_;
+  std::vector<std::string> settings_;
 };
 
 }  // namespace
@@ -99,7 +106,9 @@ std::unique_ptr<Policy> MakePolicy(const v1::Eviction& eviction, const Prompt& p
   auto list = std::make_unique<PolicyList>();
   int untouched = ProtectedTokens(eviction, prompt);
   for (const PolicyType* type : TypesIn(eviction)) {
-    list->Add(type->make(eviction, {prompt, untouched, assets}));
+    const auto& own = v1::Eviction::GetReflection()->GetMessage(eviction, FieldOf(*type));
+    list->Add(type->make(eviction, {prompt, untouched, assets}),
+              absl::StrCat(type->name, " ", untouched, " ", own.SerializeAsString()));
     if (!prompt.marks.empty()) untouched = std::max(untouched, prompt.marks.back());
   }
   return list;

@@ -39,7 +39,8 @@ class Rkv final : public Policy {
     return Cut{.position = position,
                .candidates = {.span = entries, .spared_last = window_},
                .selection = {.quota = schedule_.budget() - window_},
-               .scorer = this};
+               .scorer = this,
+               .recent_queries = window_};
   }
 
   void Score(const Cut& cut, const CacheView& cache, Kernels& kernels) const override {

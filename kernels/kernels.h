@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
 #include "kernels/paged_cache.h"
+#include "kernels/queue.h"
 
 namespace winnow {
 
@@ -19,7 +21,7 @@ struct Matrix {
   const void* data = nullptr;
   const float* bias = nullptr;  // [outputs], or null; packing moves it into `data`
 
-  int width() const { return gated ? outputs / 2 : outputs; }
+  WINNOW_ANYWHERE int width() const { return gated ? outputs / 2 : outputs; }
 };
 
 enum class Epilogue : uint8_t { kStore, kAdd, kGelu };
@@ -29,10 +31,10 @@ struct Heads {
   int kv = 0;
   int dim = 0;
 
-  int group() const { return queries / kv; }
-  int query_width() const { return queries * dim; }
+  WINNOW_ANYWHERE int group() const { return queries / kv; }
+  WINNOW_ANYWHERE int query_width() const { return queries * dim; }
   // A projected row is its queries, then its keys, then its values.
-  int projected_width() const { return (queries + 2 * kv) * dim; }
+  WINNOW_ANYWHERE int projected_width() const { return (queries + 2 * kv) * dim; }
 };
 
 // A request's newest `count` queries after RoPE, in the pool's type. Position p's are in row
@@ -43,7 +45,7 @@ struct RecentQueries {
   size_t row_stride = 0;  // bytes
 
   template <typename T>
-  T* At(int position, int layer, const Heads& heads) const {
+  WINNOW_ANYWHERE T* At(int position, int layer, const Heads& heads) const {
     return reinterpret_cast<T*>(data + position % count * row_stride) + layer * heads.query_width();
   }
 };
@@ -65,6 +67,15 @@ struct LayerBatch {
   int layer = 0;
   std::span<const Segment> segments;
   float* projected = nullptr;  // [rows][projected_width]
+};
+
+// In place of a token, kDrawnToken + i stands for one that the host has not seen: see FeedTokens.
+inline constexpr uint32_t kDrawnToken = uint32_t{1} << 31;
+
+struct Frequencies {
+  const float* inverse = nullptr;  // [count]
+  int count = 0;                   // half of a head
+  float scale = 1;                 // of the cosines and sines
 };
 
 struct StoreArgs {
@@ -126,32 +137,47 @@ struct LogitsRow {
   double uniform = 0;                // in [0, 1)
   bool wants_logprob = false;
   std::span<Logprob> top;  // out, if `wants_logprob`: the likeliest tokens, best first
+  // If set, `token` is also written here, on the device; 0 if the logits are not finite.
+  uint32_t* drawn = nullptr;
+  bool follows_drawn = false;  // `drawn` holds the answer's last token, which `seen` lacks
 
   uint32_t token = 0;
   float logprob = 0;   // out, if `wants_logprob`
   bool finite = true;  // out: false if the logits were not, and nothing else was set
 };
 
-// Everything that runs on a device. Pointers are the device's; activations are float32, in rows
-// without padding. One thread at a time may call.
-class Kernels {
- public:
-  virtual ~Kernels() = default;
+// What a preempted request takes to the host's memory.
+struct SwapSet {
+  PagePool pool;
+  std::span<const PageId> pages;
+  std::span<std::byte> extra;  // on the device
+};
 
+// A SwapSet's contents, on the host. It must not outlive the Kernels that made it.
+class Parcel {
+ public:
+  virtual ~Parcel() = default;
+};
+
+// Everything that runs on a device. Pointers are the device's, and spans the host's unless they say
+// otherwise; cells have both. Activations are float32, in rows without padding.
+class Kernels : public Queue {
+ public:
   virtual std::string Name() const = 0;
 
-  // Zeroed memory that lives as long as this object.
-  virtual void* Allocate(size_t bytes) = 0;
-  template <typename T>
-  T* Allocate(size_t count) {
-    return static_cast<T*>(Allocate(count * sizeof(T)));
-  }
-  // Between host and device, or within the device. The ranges may overlap.
-  virtual void Copy(const void* from, size_t bytes, void* to) = 0;
+  // Announces the segments of the calls that follow. Of `rows`, those past the last segment are
+  // padding: they store nothing, and their results mean nothing.
+  virtual void Bind(const Heads& heads, std::span<const Segment> segments, int rows) = 0;
+
+  // Replaces each kDrawnToken + i among the device's `tokens` with drawn[i].
+  virtual void FeedTokens(std::span<uint32_t> tokens, const uint32_t* drawn) = 0;
+  // Writes StoreArgs::rotations.
+  virtual void ComputeRotations(std::span<const Segment> segments, const Frequencies& frequencies,
+                                float* out) = 0;
 
   // `host.data` is row-major [outputs][inputs], and `host.bias` is on the host too.
   virtual Matrix PackMatrix(const Matrix& host) = 0;
-  // out[i] = row tokens[i] of `table`.
+  // out[i] = row tokens[i] of `table`. The tokens are on the device.
   virtual void Embed(const Matrix& table, std::span<const uint32_t> tokens, float* out) = 0;
   // out [rows][width] from in [rows][inputs] times the transposed matrix.
   virtual void Multiply(const Matrix& matrix, const float* in, int rows, Epilogue epilogue,
@@ -177,6 +203,19 @@ class Kernels {
   // Writes each cell's new length to the host's `lengths`.
   virtual void Evict(const CacheView& cache, const Candidates& candidates,
                      const Selection& selection, std::span<int32_t> lengths) = 0;
+
+  // No page may be written by one copy and named by another. Unless `with_scores`, each
+  // destination's scores become 0, even if it is its own source.
+  virtual void CopyPages(const PagePool& pool, std::span<const PageCopy> copies,
+                         bool with_scores) = 0;
+  // Sets memory aside for parcels, where that is slow to come by.
+  virtual void ReserveSwap(size_t /*bytes*/) {}
+  virtual std::unique_ptr<Parcel> SwapOut(const SwapSet& set) = 0;
+  // `set` must be as large as the one that was swapped out.
+  virtual void SwapIn(std::unique_ptr<Parcel> parcel, const SwapSet& set) = 0;
+  // For each position, writes how many of the cells hold it.
+  virtual void CountHolders(const PagePool& pool, const Cells& cells,
+                            std::span<int32_t> holders) = 0;
 
   // Rows have `width` logits, of which only the first `drawable` may be drawn.
   virtual void ReadLogits(std::span<LogitsRow> rows, int width, int drawable) = 0;

@@ -4,6 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
+// For what CUDA kernels call too.
+#ifdef __CUDACC__
+#define WINNOW_ANYWHERE __host__ __device__
+#else
+#define WINNOW_ANYWHERE
+#endif
+
 namespace winnow {
 
 enum class DType : uint8_t { kBfloat16, kFloat32 };
@@ -38,27 +45,37 @@ struct PagePool {
   int32_t* positions = nullptr;  // [pages][kPageEntries]
   float* scores = nullptr;       // [pages][kPageEntries]
 
-  size_t page_bytes() const { return 2 * SizeOf(dtype) * kPageEntries * head_dim; }
+  WINNOW_ANYWHERE size_t page_bytes() const { return 2 * SizeOf(dtype) * kPageEntries * head_dim; }
+  // With its entries' positions and scores.
+  WINNOW_ANYWHERE size_t stored_page_bytes() const {
+    return page_bytes() + kPageEntries * (sizeof(int32_t) + sizeof(float));
+  }
+  // A pool like this one, of `pages` pages, in as many times stored_page_bytes() of `memory`.
+  PagePool LaidOutIn(std::byte* memory, size_t pages) const {
+    auto* first_position = reinterpret_cast<int32_t*>(memory + pages * page_bytes());
+    return {dtype, head_dim, memory, first_position,
+            reinterpret_cast<float*>(first_position + pages * kPageEntries)};
+  }
 
   template <typename T>
-  T* Keys(PageId page) const {
+  WINNOW_ANYWHERE T* Keys(PageId page) const {
     return reinterpret_cast<T*>(data) + size_t{2} * kPageEntries * head_dim * page;
   }
   template <typename T>
-  T* Values(PageId page) const {
+  WINNOW_ANYWHERE T* Values(PageId page) const {
     return Keys<T>(page) + kPageEntries * head_dim;
   }
 
   // `slot` is an entry's index in the whole pool: see Cells::Slot.
   template <typename T>
-  T& Key(int64_t slot, int dim) const {
+  WINNOW_ANYWHERE T& Key(int64_t slot, int dim) const {
     constexpr int kPack = 4 / sizeof(T);
     return Keys<T>(
         slot /
         kPageEntries)[(dim / kPack * kPageEntries + slot % kPageEntries) * kPack + dim % kPack];
   }
   template <typename T>
-  T& Value(int64_t slot, int dim) const {
+  WINNOW_ANYWHERE T& Value(int64_t slot, int dim) const {
     constexpr int kPack = 4 / sizeof(T);
     const int entry = slot % kPageEntries;
     return Values<T>(slot / kPageEntries)[(entry / kPack * head_dim + dim) * kPack + entry % kPack];
@@ -72,14 +89,21 @@ struct Cells {
   const PageId* pages = nullptr;         // [pages of the longest cell][count]
   const int32_t* cut_lengths = nullptr;  // [count], as the last cut left them
   int appended = 0;                      // to every cell since then
+  // On a device with memory of its own, its copy of `cut_lengths`, followed by that of `pages`.
+  const int32_t* mirror = nullptr;
 
-  int Length(int cell) const { return cut_lengths[cell] + appended; }
-  PageId Page(int cell, int index) const {
+  WINNOW_ANYWHERE int Length(int cell) const { return cut_lengths[cell] + appended; }
+  WINNOW_ANYWHERE PageId Page(int cell, int index) const {
     return pages[static_cast<size_t>(index) * count + cell];
   }
-  int64_t Slot(int cell, int entry) const {
+  WINNOW_ANYWHERE int64_t Slot(int cell, int entry) const {
     return int64_t{Page(cell, entry / kPageEntries)} * kPageEntries + entry % kPageEntries;
   }
+};
+
+struct PageCopy {
+  PageId from = 0;
+  PageId to = 0;
 };
 
 // The entries of each cell that a cut may drop: of its newest `span`, all but the cell's first
@@ -89,8 +113,12 @@ struct Candidates {
   int spared_first = 0;
   int spared_last = 0;
 
-  int Begin(int length) const { return std::min(std::max(spared_first, length - span), length); }
-  int End(int length) const { return std::max(Begin(length), length - spared_last); }
+  WINNOW_ANYWHERE int Begin(int length) const {
+    return std::min(std::max(spared_first, length - span), length);
+  }
+  WINNOW_ANYWHERE int End(int length) const {
+    return std::max(Begin(length), length - spared_last);
+  }
 };
 
 // Which candidates stay. Higher scores win; ties go to the newer entry, then to the lower cell.

@@ -6,21 +6,20 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "model/checkpoint/hub.h"
-#include "model/host.h"
 #include "model/status.h"
 #include "model/text/byte_tokenizer.h"
 
 namespace winnow {
 namespace {
 
-absl::Status CheckFitsMemory(const ModelConfig& config, DType dtype) {
-  const int64_t needed = Weights::Bytes(config, dtype);
-  const int64_t available = AvailableMemory();
+absl::Status CheckFitsMemory(const ModelConfig& config, const Device& device) {
+  const int64_t needed = Weights::Bytes(config, device.dtype);
+  const int64_t available = device.AvailableBytes();
   if (needed <= available) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrFormat("the weights need %d MiB, but only %d MiB of memory is available; use a "
-                      "smaller model or add memory",
-                      needed >> 20, available >> 20));
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the weights need %d MiB, but only %d MiB of memory is available on %s; use a "
+      "smaller model or add memory",
+      needed >> 20, available >> 20, device.name));
 }
 
 // Policies feed the model plain text and the chat's frame. A special token past the embedding, as
@@ -43,10 +42,15 @@ absl::Status CheckTokenizerFits(const PromptBuilder& text, const ModelConfig& co
 
 absl::StatusOr<Model> Model::Load(const ModelOptions& options) {
   Model model{.name = options.model};
-  ASSIGN_OR_RETURN(model.device, Device::Open(options.device, options.dtype, options.threads));
+  ASSIGN_OR_RETURN(model.device, Device::Open(options));
+  bool suited = false;
   const Vet read_config = [&](const std::filesystem::path& folder) -> absl::Status {
     ASSIGN_OR_RETURN(model.config, ReadModelConfig(folder, options.hf_overrides));
-    return CheckFitsMemory(model.config, model.device.dtype);
+    if (!std::exchange(suited, true)) {
+      const ModelConfig& config = model.config;
+      RETURN_IF_ERROR(model.device.Suit(options, {config.heads, config.kv_heads, config.head_dim}));
+    }
+    return CheckFitsMemory(model.config, model.device);
   };
   ASSIGN_OR_RETURN(
       const std::filesystem::path folder,

@@ -15,6 +15,7 @@ struct ModelOptions {
 
   std::string device = "auto";
   std::string dtype = "auto";
+  bool no_cuda_graphs = false;
   std::optional<int> threads;  // unset: the cores that this process may use
 };
 

@@ -12,9 +12,13 @@ LogitsRow Sampler::Next() {
   return {.rule = &rule_, .seen = seen_, .uniform = static_cast<double>(random_() >> 11) * 0x1p-53};
 }
 
+bool Sampler::penalizes() const {
+  return rule_.presence_penalty != 0 || rule_.frequency_penalty != 0 ||
+         rule_.repetition_penalty != 1;
+}
+
 void Sampler::Count(uint32_t token, int times) {
-  if (rule_.presence_penalty == 0 && rule_.frequency_penalty == 0 && rule_.repetition_penalty == 1)
-    return;
+  if (!penalizes()) return;
   const auto [place, added] = index_in_seen_.try_emplace(token, seen_.size());
   if (added) seen_.push_back({token, 0});
   seen_[place->second].count += times;

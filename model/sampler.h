@@ -17,6 +17,7 @@ class Sampler {
 
   // The request for the next token, for Kernels::ReadLogits. Valid until Accept.
   LogitsRow Next();
+  bool penalizes() const;
   void Accept(uint32_t token) { Count(token, 1); }
 
  private:

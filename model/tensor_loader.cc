@@ -27,7 +27,7 @@ at::ScalarType TorchType(StoredType type) {
 const float* ToDevice(Kernels& kernels, const at::Tensor& tensor) {
   const at::Tensor floats = tensor.to(at::kFloat).contiguous();
   auto* copy = kernels.Allocate<float>(floats.numel());
-  kernels.Copy(floats.const_data_ptr(), floats.nbytes(), copy);
+  kernels.Upload(floats.const_data_ptr(), floats.nbytes(), copy);
   return copy;
 }
 

@@ -1,7 +1,6 @@
 #include "model/transformer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 namespace winnow {
@@ -11,11 +10,13 @@ void Batch::Add(std::span<const uint32_t> tokens, Segment segment, int outputs, 
   segment.rows = static_cast<int>(tokens.size());
   tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
   segments_.push_back(segment);
+  plain_tokens_ += segment.rows == 1 && outputs == 1 && !observer ? 1 : 0;
   outputs_.push_back(outputs);
   observers_.push_back(std::move(observer));
 }
 
 void Batch::Clear() {
+  plain_tokens_ = 0;
   tokens_.clear();
   segments_.clear();
   outputs_.clear();
@@ -23,12 +24,21 @@ void Batch::Clear() {
 }
 
 Transformer::Transformer(const ModelConfig& config, const Weights& weights,
-                         const EntryPredictor* predictor, Kernels& kernels, int max_rows)
+                         const EntryPredictor* predictor, Kernels& kernels, int max_rows,
+                         int logit_rows)
     : config_(config),
       weights_(weights),
       predictor_(predictor),
       kernels_(kernels),
-      heads_{config.heads, config.kv_heads, config.head_dim} {
+      heads_{config.heads, config.kv_heads, config.head_dim},
+      max_rows_(max_rows),
+      logit_rows_(std::max(logit_rows, kLogitRows)),
+      tokens_(kernels.Allocate<uint32_t>(max_rows)) {
+  const std::span<const float> inverse = config.rope.inverse_frequencies;
+  auto* on_device = kernels.Allocate<float>(inverse.size());
+  kernels.Upload(inverse.data(), inverse.size_bytes(), on_device);
+  frequencies_ = {on_device, static_cast<int>(inverse.size()), config.rope.scale};
+
   const auto buffer = [&](size_t width) { return kernels.Allocate<float>(width * max_rows); };
   residual_ = buffer(config.hidden_size);
   normed_ = buffer(config.hidden_size);
@@ -38,16 +48,30 @@ Transformer::Transformer(const ModelConfig& config, const Weights& weights,
       std::max(config.intermediate_size, predictor ? predictor->layers[0].hidden.outputs : 0));
   rotations_ = buffer(config.head_dim);
   predictions_ = buffer(config.kv_heads);
-  logits_ = kernels.Allocate<float>(size_t{kLogitRows} * config.vocab_size);
+  logits_ = kernels.Allocate<float>(static_cast<size_t>(logit_rows_) * config.vocab_size);
 }
 
-void Transformer::Forward(const Batch& batch, const PagePool& pool) {
+void Transformer::Forward(const Batch& batch, const PagePool& pool, const uint32_t* drawn) {
+  const bool predicted = std::ranges::any_of(batch.segments_, &Segment::predicted);
+  const int rows = static_cast<int>(batch.tokens_.size());
+  const int padded = batch.decodes() ? std::min(kernels_.RepeatedRows(rows), max_rows_) : 0;
+  // Padding keeps the tokens of earlier passes.
+  kernels_.Upload(batch.tokens_.data(), rows * sizeof(uint32_t), tokens_);
+  if (drawn) kernels_.FeedTokens({tokens_, batch.tokens_.size()}, drawn);
+  kernels_.Bind(heads_, batch.segments_, std::max(rows, padded));
+  kernels_.ComputeRotations(batch.segments_, frequencies_, rotations_);
+  if (padded == 0) return RunLayers(batch, pool, rows, predicted);
+
+  const auto pass = [&] { RunLayers(batch, pool, padded, predicted); };
+  kernels_.Repeat({reinterpret_cast<uintptr_t>(tokens_), reinterpret_cast<uintptr_t>(pool.data),
+                   static_cast<uintptr_t>(padded), static_cast<uintptr_t>(predicted)},
+                  std::cref(pass));
+}
+
+void Transformer::RunLayers(const Batch& batch, const PagePool& pool, int rows, bool predicted) {
   const int hidden = config_.hidden_size;
   const float epsilon = config_.norm_epsilon;
-  const bool predicted = std::ranges::any_of(batch.segments_, &Segment::predicted);
-  int rows = static_cast<int>(batch.tokens_.size());
-  PrepareRotations(batch);
-  kernels_.Embed(weights_.embedding, batch.tokens_, residual_);
+  kernels_.Embed(weights_.embedding, {tokens_, static_cast<size_t>(rows)}, residual_);
 
   for (int index = 0; index < config_.layers; ++index) {
     const Weights::Layer& layer = weights_.layers[index];
@@ -63,10 +87,11 @@ void Transformer::Forward(const Batch& batch, const PagePool& pool) {
       }
     }
     // Every entry now exists, so the rest of the last layer matters only to the logits.
-    if (index == config_.layers - 1) {
+    if (index == config_.layers - 1 && !batch.decodes()) {
       rows = KeepOutputRows(batch);
       view.segments = output_segments_;
       if (rows == 0) return;
+      kernels_.Bind(heads_, output_segments_, rows);
     }
     kernels_.Attend(view, attended_);
     kernels_.Multiply(layer.output, attended_, rows, Epilogue::kAdd, residual_);
@@ -84,25 +109,6 @@ float* Transformer::Logits(int first_output, int rows) {
   return logits_;
 }
 
-void Transformer::PrepareRotations(const Batch& batch) {
-  const Rope& rope = config_.rope;
-  const int half = heads_.dim / 2;
-  host_rotations_.resize(batch.tokens_.size() * heads_.dim);
-  float* row = host_rotations_.data();
-  for (const Segment& segment : batch.segments_) {
-    for (int i = 0; i < segment.rows; ++i, row += heads_.dim) {
-      for (int pair = 0; pair < half; ++pair) {
-        // In float32, as the models were trained: the rounding shows at long positions.
-        const float angle =
-            static_cast<float>(segment.position + i) * rope.inverse_frequencies[pair];
-        row[pair] = std::cos(angle) * rope.scale;
-        row[half + pair] = std::sin(angle) * rope.scale;
-      }
-    }
-  }
-  kernels_.Copy(host_rotations_.data(), host_rotations_.size() * sizeof(float), rotations_);
-}
-
 void Transformer::Predict(int layer, int rows) {
   const auto& [hidden, output] = predictor_->layers[layer];
   if (hidden.data) kernels_.Multiply(hidden, normed_, rows, Epilogue::kGelu, inner_);
@@ -112,22 +118,33 @@ void Transformer::Predict(int layer, int rows) {
 int Transformer::KeepOutputRows(const Batch& batch) {
   output_segments_.clear();
   int kept = 0;
-  for (size_t i = 0; i < batch.segments_.size(); ++i) {
-    Segment segment = batch.segments_[i];
-    const int outputs = batch.outputs_[i];
-    const int from = segment.first_row + segment.rows - outputs;
+  // Neighbours that move as far go in one copy: rows [moved, kept), from `shift` further on.
+  int moved = 0;
+  int shift = 0;
+  const auto flush = [&] {
     const auto move = [&](float* buffer, size_t width) {
-      kernels_.Copy(buffer + from * width, outputs * width * sizeof(float), buffer + kept * width);
+      kernels_.Move(buffer + (moved + shift) * width, (kept - moved) * width * sizeof(float),
+                    buffer + moved * width);
     };
-    if (from != kept) {
+    if (shift > 0 && kept > moved) {
       move(residual_, config_.hidden_size);
       move(projected_, heads_.projected_width());
     }
+    moved = kept;
+  };
+  for (size_t i = 0; i < batch.segments_.size(); ++i) {
+    Segment segment = batch.segments_[i];
+    const int outputs = batch.outputs_[i];
+    if (outputs < segment.rows) flush();
+    shift += segment.rows - outputs;
+    if (outputs == 0) continue;
+    segment.position += segment.rows - outputs;
     segment.first_row = kept;
     segment.rows = outputs;
     output_segments_.push_back(segment);
     kept += outputs;
   }
+  flush();
   return kept;
 }
 

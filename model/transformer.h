@@ -42,6 +42,10 @@ class Batch {
  private:
   friend class Transformer;
 
+  // Whether each segment is one token that needs logits and nothing else.
+  bool decodes() const { return plain_tokens_ == tokens_.size(); }
+
+  size_t plain_tokens_ = 0;
   std::vector<uint32_t> tokens_;
   std::vector<Segment> segments_;
   std::vector<int> outputs_;
@@ -51,24 +55,26 @@ class Batch {
 // Llama, Qwen2 and Qwen3 over the paged cache. It knows nothing of requests or policies.
 class Transformer {
  public:
-  // Logits are computed this many rows at a time.
+  // Logits are computed at least this many rows at a time.
   static constexpr int kLogitRows = 64;
 
   // Sizes every buffer for batches of up to `max_rows`. The arguments must outlive it;
   // `predictor` may be null.
   Transformer(const ModelConfig& config, const Weights& weights, const EntryPredictor* predictor,
-              Kernels& kernels, int max_rows);
+              Kernels& kernels, int max_rows, int logit_rows = kLogitRows);
 
   const Heads& heads() const { return heads_; }
+  int logit_rows() const { return logit_rows_; }
 
-  // Stores the batch's entries, whose pages its cells must have already.
-  void Forward(const Batch& batch, const PagePool& pool);
+  // Stores the batch's entries, whose pages its cells must have already. `drawn` is for
+  // Kernels::FeedTokens.
+  void Forward(const Batch& batch, const PagePool& pool, const uint32_t* drawn = nullptr);
 
   // [rows][vocab_size] for some of the last pass's outputs; valid until the next call.
   float* Logits(int first_output, int rows);
 
  private:
-  void PrepareRotations(const Batch& batch);
+  void RunLayers(const Batch& batch, const PagePool& pool, int rows, bool predicted);
   void Predict(int layer, int rows);
   // Moves the rows that have outputs to the front, and returns how many they are.
   int KeepOutputRows(const Batch& batch);
@@ -78,11 +84,14 @@ class Transformer {
   const EntryPredictor* predictor_;
   Kernels& kernels_;
   Heads heads_;
+  int max_rows_;
+  int logit_rows_;
+  Frequencies frequencies_;
 
-  std::vector<float> host_rotations_;
   std::vector<Segment> output_segments_;
 
   // On the device, each [max_rows][its width].
+  uint32_t* tokens_;
   float* residual_;
   float* normed_;
   float* projected_;
@@ -90,7 +99,7 @@ class Transformer {
   float* inner_;
   float* rotations_;
   float* predictions_;
-  float* logits_;  // [kLogitRows][vocab_size]
+  float* logits_;  // [logit_rows_][vocab_size]
 };
 
 }  // namespace winnow

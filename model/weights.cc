@@ -59,7 +59,8 @@ absl::StatusOr<Weights> Weights::Load(const ModelConfig& config, std::optional<S
   RETURN_IF_ERROR(loader.Finish());
 
   std::string norm(sizeof(float) * config.hidden_size, 0);
-  device.kernels->Copy(weights.final_norm, norm.size(), norm.data());
+  device.kernels->Download(weights.final_norm, norm.size(), norm.data());
+  device.kernels->Finish();
   weights.fingerprint = static_cast<uint32_t>(absl::ComputeCrc32c(norm));
   return weights;
 }

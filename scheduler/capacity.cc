@@ -1,6 +1,7 @@
 #include "scheduler/capacity.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "absl/strings/str_format.h"
@@ -12,10 +13,22 @@ constexpr int64_t kLargestDefault = int64_t{4} << 30;
 // For activations, scratch, requests and the libraries.
 constexpr int64_t kReserve = int64_t{400} << 20;
 
+// For the scratch of scoring and swapping, graphs, and the tables' mirrors.
+constexpr int64_t kGpuReserve = int64_t{768} << 20;
+
 }  // namespace
 
+Planner::Limits Capacity::StepLimits(const EngineOptions& options, bool on_gpu) {
+  Planner::Limits limits;
+  limits.step_tokens = options.max_num_batched_tokens.value_or(on_gpu ? 4096 : 512);
+  limits.seats = std::min(options.max_num_seqs.value_or(on_gpu ? 512 : 64), limits.step_tokens);
+  // R-KV's default window for every seat, and a few of the longest.
+  if (on_gpu) limits.recent_queries = 8 * limits.seats + 4 * Recording::kMostRecentQueries;
+  return limits;
+}
+
 absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const ModelConfig& config,
-                                          int64_t page_bytes, int64_t available_bytes) {
+                                          int64_t page_bytes, const Room& room) {
   const int max_model_len = options.max_model_len.value_or(config.max_positions);
   if (max_model_len < 2 || max_model_len > config.max_positions) {
     return absl::InvalidArgumentError(
@@ -27,17 +40,30 @@ absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const Mo
 
   // Each entry also has a position and a score.
   const int64_t stored_page_bytes = page_bytes + kPageEntries * (sizeof(int32_t) + sizeof(float));
-  const int64_t room_pages = std::max<int64_t>(available_bytes - kReserve, 0) / stored_page_bytes;
+  const int64_t host_pages = std::max<int64_t>(room.host_bytes - kReserve, 0) / stored_page_bytes;
   const int64_t default_pages = kLargestDefault / page_bytes;
-  const int64_t room_for_pool =
-      std::max(room_pages / 2, room_pages - options.swap.value_or(kLargestDefault) / page_bytes);
-  const int64_t pool_pages =
-      options.kv_cache ? *options.kv_cache / page_bytes : std::min(default_pages, room_for_pool);
+  Planner::Limits limits = StepLimits(options, room.gpu.has_value());
+  int64_t available_bytes = room.host_bytes;
+  int64_t pool_pages = std::min(
+      default_pages,
+      std::max(host_pages / 2, host_pages - options.swap.value_or(kLargestDefault) / page_bytes));
+  if (const std::optional<DeviceMemory>& gpu = room.gpu) {
+    const int64_t reserved =
+        kGpuReserve + limits.recent_queries * QueryBytes(config, DType::kBfloat16);
+    available_bytes = std::max<int64_t>(gpu->free - reserved, 0);
+    const int64_t spared = std::llround((1 - options.gpu_memory_utilization) * gpu->total);
+    pool_pages = std::max<int64_t>(available_bytes - spared, 0) / stored_page_bytes;
+  }
+  if (options.kv_cache) pool_pages = *options.kv_cache / page_bytes;
   if (pool_pages < config.cells()) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "a pool of %d KiB is too small: this model's first %d tokens take %d KiB; %s",
         options.kv_cache.value_or(pool_pages * page_bytes) >> 10, kPageEntries,
-        config.cells() * page_bytes >> 10, options.kv_cache ? "raise --kv-cache" : "add memory"));
+        config.cells() * page_bytes >> 10,
+        options.kv_cache ? "raise --kv-cache"
+        : room.gpu ? "the model nearly fills the GPU: raise --gpu-memory-utilization, or lower "
+                     "--max-num-seqs and --max-num-batched-tokens"
+                   : "add memory"));
   }
   if (pool_pages >
       std::min<int64_t>(available_bytes / stored_page_bytes, std::numeric_limits<PageId>::max())) {
@@ -45,20 +71,16 @@ absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const Mo
         "a pool of %d MiB does not fit the %d MiB of memory that is left; lower --kv-cache",
         pool_pages * page_bytes >> 20, available_bytes >> 20));
   }
-  const int64_t swap_pages =
-      options.swap
-          ? *options.swap / page_bytes
-          : std::clamp<int64_t>(room_pages - pool_pages, 0, std::min(pool_pages, default_pages));
+  const int64_t room_for_swap = host_pages - (room.gpu ? 0 : pool_pages);
+  limits.swap_pages =
+      options.swap ? *options.swap / page_bytes
+                   : std::clamp<int64_t>(room_for_swap, 0, std::min(pool_pages, default_pages));
 
   // No step can be longer than the pool.
-  const int step_tokens =
-      std::min<int64_t>(options.max_num_batched_tokens, pool_pages / config.cells() * kPageEntries);
-  return Capacity{.max_model_len = max_model_len,
-                  .page_bytes = page_bytes,
-                  .pool_pages = pool_pages,
-                  .planner = {.step_tokens = step_tokens,
-                              .seats = std::min(options.max_num_seqs, step_tokens),
-                              .swap_pages = swap_pages}};
+  limits.step_tokens =
+      std::min<int64_t>(limits.step_tokens, pool_pages / config.cells() * kPageEntries);
+  limits.seats = std::min(limits.seats, limits.step_tokens);
+  return Capacity{max_model_len, page_bytes, pool_pages, limits};
 }
 
 }  // namespace winnow

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "model/checkpoint/config.h"
@@ -11,14 +12,27 @@ namespace winnow {
 
 // The sizes that an engine fixes at start-up.
 struct Capacity {
-  // `available_bytes` is the memory that is left once the weights are loaded.
+  // What is left once the weights are loaded, and on a GPU once it has warmed up.
+  struct Room {
+    int64_t host_bytes = 0;
+    std::optional<DeviceMemory> gpu;
+  };
+
+  // The largest step, before the pool's size is known.
+  static Planner::Limits StepLimits(const EngineOptions& options, bool on_gpu);
+
   static absl::StatusOr<Capacity> Choose(const EngineOptions& options, const ModelConfig& config,
-                                         int64_t page_bytes, int64_t available_bytes);
+                                         int64_t page_bytes, const Room& room);
 
   int max_model_len = 0;
   int64_t page_bytes = 0;
   int64_t pool_pages = 0;
   Planner::Limits planner;
 };
+
+// Of one position's queries in all layers.
+inline size_t QueryBytes(const ModelConfig& config, DType dtype) {
+  return SizeOf(dtype) * config.layers * config.heads * config.head_dim;
+}
 
 }  // namespace winnow

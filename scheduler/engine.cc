@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <cstdlib>
 #include <new>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -11,9 +14,16 @@
 #include "absl/time/clock.h"
 #include "model/status.h"
 #include "scheduler/step_loop.h"
+#include "spdlog/spdlog.h"
 
 namespace winnow {
 namespace {
+
+EngineStats IdleLoad(const StepLoop& loop) {
+  EngineStats stats;
+  loop.Measure(stats);
+  return stats;
+}
 
 // Runs a StepLoop on a thread of its own. Other threads reach it through an inbox, and read the
 // load that it publishes.
@@ -24,6 +34,7 @@ class ThreadedEngine final : public Engine {
         description_(served_->Describe()),
         pool_(served_->capacity.pool_pages),
         loop_(*served_, pool_),
+        load_(IdleLoad(loop_)),
         thread_([this] { Run(); }) {}
 
   ~ThreadedEngine() override { ThreadedEngine::Drain(absl::ZeroDuration()); }
@@ -37,7 +48,7 @@ class ThreadedEngine final : public Engine {
     const absl::MutexLock lock(mutex_);
     if (draining_) return absl::UnavailableError("the server is shutting down");
     // What surely must wait is refused here and at once; the next plan decides on the rest.
-    const int free_seats = load_.waiting > 0 ? 0 : served_->capacity.planner.seats - load_.running;
+    const int free_seats = queued_ > 0 ? 0 : served_->capacity.planner.seats - load_.running;
     if (waiting() - free_seats >= served_->max_waiting) return QueueFull(served_->max_waiting);
     arrivals_.emplace_back(std::move(request), std::move(listener));
     ++unanswered_;
@@ -66,17 +77,18 @@ class ThreadedEngine final : public Engine {
     info.set_running(load_.running);
     info.set_waiting(waiting());
     info.set_peak_running(peak_running_);
-    info.mutable_pool()->set_used_bytes(load_.used_pages * served_->capacity.page_bytes);
-    info.mutable_pool()->set_swap_used_bytes(load_.swapped_pages * served_->capacity.page_bytes);
+    info.mutable_pool()->set_used_bytes(load_.used_bytes);
+    info.mutable_pool()->set_cached_bytes(load_.cached_bytes);
+    info.mutable_pool()->set_swap_used_bytes(load_.swapped_bytes);
     return info;
   }
 
   EngineStats Stats() const override {
     const absl::MutexLock lock(mutex_);
-    return {.running = load_.running,
-            .waiting = waiting(),
-            .used_bytes = load_.used_pages * served_->capacity.page_bytes,
-            .swapped_bytes = load_.swapped_pages * served_->capacity.page_bytes};
+    EngineStats stats = load_;
+    stats.waiting = waiting();
+    if (step_start_) stats.step_time = absl::FromChrono(Clock::now() - *step_start_);
+    return stats;
   }
 
   void Drain(absl::Duration timeout) override {
@@ -87,17 +99,23 @@ class ThreadedEngine final : public Engine {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   int waiting() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return load_.waiting + static_cast<int>(arrivals_.size());
   }
   bool awake() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return unanswered_ > 0 || draining_; }
 
-  void Run() {
+  void Run() try {
     while (PlanStep()) {
-      Publish();
+      Announce(loop_.TakeEndings());
       loop_.RunStep();
       Publish();
     }
+  } catch (const std::exception& error) {
+    // The device's state is unknown, so whoever supervises the process must start another.
+    spdlog::critical("a step failed: {}", error.what());
+    std::_Exit(EXIT_FAILURE);
   }
 
   // Waits for work, reads the inbox and plans. Returns false once the engine has drained.
@@ -113,18 +131,30 @@ class ThreadedEngine final : public Engine {
       loop_.FailAll(absl::UnavailableError("the server shut down before the answer was finished"));
     }
     loop_.PlanStep();
-    load_ = loop_.load();
+    Measure();
     peak_running_ = std::max(peak_running_, load_.running);
+    step_start_ = Clock::now();
     return true;
   }
 
-  // The load goes first, so that a client who has its answer sees its pages free.
+  void Measure() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    loop_.Measure(load_);
+    queued_ = loop_.queued();
+  }
+
+  // The load goes first, so that a client who has its answer sees its pages free. With no ending,
+  // the next plan follows at once and measures it.
   void Publish() ABSL_LOCKS_EXCLUDED(mutex_) {
     std::vector<StepLoop::Ending> endings = loop_.TakeEndings();
     {
       const absl::MutexLock lock(mutex_);
-      load_ = loop_.load();
+      if (!endings.empty()) Measure();
+      step_start_.reset();
     }
+    Announce(std::move(endings));
+  }
+
+  void Announce(std::vector<StepLoop::Ending> endings) ABSL_LOCKS_EXCLUDED(mutex_) {
     if (endings.empty()) return;
     for (StepLoop::Ending& ending : endings) ending.listener->OnEnd(std::move(ending.last));
     const absl::MutexLock lock(mutex_);
@@ -144,7 +174,9 @@ class ThreadedEngine final : public Engine {
       ABSL_GUARDED_BY(mutex_);
   std::vector<RequestId> cancelled_ ABSL_GUARDED_BY(mutex_);
   int unanswered_ ABSL_GUARDED_BY(mutex_) = 0;
-  StepLoop::Load load_ ABSL_GUARDED_BY(mutex_);
+  EngineStats load_ ABSL_GUARDED_BY(mutex_);
+  int queued_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<Clock::time_point> step_start_ ABSL_GUARDED_BY(mutex_);
   int peak_running_ ABSL_GUARDED_BY(mutex_) = 0;
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Time deadline_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
@@ -159,7 +191,8 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Load(const EngineOptions& option
   return std::make_unique<ThreadedEngine>(std::move(served));
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError(
-      "out of memory while loading; lower --kv-cache, --max-num-seqs or --max-num-batched-tokens");
+      "out of memory while loading; use a smaller model, or lower --kv-cache, --swap, "
+      "--max-num-seqs or --max-num-batched-tokens");
 }
 
 }  // namespace winnow

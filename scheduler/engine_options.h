@@ -17,15 +17,19 @@ struct EngineOptions : ModelOptions {
 
   std::optional<int64_t> kv_cache;  // bytes; unset: from free memory
   std::optional<int64_t> swap;      // bytes; unset: the pool's size, at most 4 GiB
+  double gpu_memory_utilization = 0.9;
 
   v1::Eviction eviction;
   bool lock_eviction = false;
   std::string kvzap;  // empty: a shipped or published predictor, if the model has one
 
   std::optional<int> max_model_len;  // unset: the model's
-  int max_num_batched_tokens = 512;
-  int max_num_seqs = 64;
+  // Unset, these three depend on the device.
+  std::optional<int> max_num_batched_tokens;
+  std::optional<int> max_num_seqs;
+  std::optional<bool> overlap;  // --no-overlap sets it to false
   int max_waiting = 1024;
+  bool no_reuse = false;
 
   // No flag. If set, the engine's thread calls it after each cut, with one of PolicyNames(), the
   // entries dropped, and the time of scoring, selection and packing, replays aside.

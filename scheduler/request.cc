@@ -44,12 +44,10 @@ Request::Request(const v1::GenerateRequest& message, const ValidRequest& valid, 
                  PageAllocator& pool)
     : Sequence(Rank::Of(std::chrono::duration<double>(arrival.time_since_epoch()).count(),
                         message.priority(), id),
-               valid.prompt.tokens.size(), valid.max_length,
+               valid.prompt.tokens, valid.max_length,
                MakePolicy(valid.eviction, valid.prompt, served.assets()),
                served.model.config.cells(), pool),
-      recording(policy->recording()),
-      prompt_length(known),
-      tokens(valid.prompt.tokens),
+      policy_name(PolicyNames()[PolicyIndex(valid.eviction)]),
       sampler(valid.sampling, seed, tokens),
       logprobs(message.has_logprobs() ? std::optional(message.logprobs()) : std::nullopt),
       prompt_logprobs(message.has_prompt_logprobs() ? std::optional(message.prompt_logprobs())
@@ -59,23 +57,23 @@ Request::Request(const v1::GenerateRequest& message, const ValidRequest& valid, 
   // A page has room for 2 * kPageEntries vectors.
   const ModelConfig& config = served.model.config;
   record_pages = CeilDiv(recording.recent_queries * config.layers * config.heads, 2 * kPageEntries);
+  if (served.reuse && !prompt_logprobs)
+    lineage.emplace(message.cache_salt(), valid.prompt, *policy);
+  // The details are read from its cells, which must not have run ahead.
+  lockstep = cache_details;
 }
 
-void Request::ReportCache(const PagePool& pool, v1::CacheReport& report) const {
-  report.set_bytes(cells.pages() * pool.page_bytes());
-  report.set_peak_bytes(peak_pages * pool.page_bytes());
-  report.set_full_bytes(pool.page_bytes() * cells.cells() * CeilDiv(computed, kPageEntries));
+void Request::ReportCache(int64_t page_bytes, v1::CacheReport& report) const {
+  report.set_bytes(settled.pages * page_bytes);
+  report.set_peak_bytes(settled.peak_pages * page_bytes);
+  report.set_full_bytes(page_bytes * cells.cells() * CeilDiv(settled.computed, kPageEntries));
   report.set_preemptions(preemptions);
-  if (!cache_details) return;
+}
 
+void Request::ReportCells(std::span<const int32_t> holders, v1::CacheReport& report) const {
   const Cells view = cells.view();
-  std::vector<int> holders(computed);
-  for (int cell = 0; cell < view.count; ++cell) {
-    // A request that outgrew the pool may have stopped in mid-replay.
-    const int length = view.Length(cell) - replayed;
-    report.add_entries(length);
-    for (int entry = 0; entry < length; ++entry) ++holders[pool.positions[view.Slot(cell, entry)]];
-  }
+  // A request that outgrew the pool may have stopped in mid-replay.
+  for (int cell = 0; cell < view.count; ++cell) report.add_entries(view.Length(cell) - replayed);
   for (const int count : holders) report.add_retention(static_cast<float>(count) / view.count);
 }
 

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <vector>
+#include <span>
+#include <string_view>
 
 #include "absl/status/statusor.h"
+#include "cache/table_mirror.h"
 #include "model/sampler.h"
 #include "scheduler/answer.h"
 #include "scheduler/plan/sequence.h"
@@ -29,20 +31,26 @@ struct Request : Sequence {
 
   uint64_t id() const { return rank.serial; }
 
-  // What it holds now. With `cache_details`, this reads the entries' positions from `pool`.
-  void ReportCache(const PagePool& pool, v1::CacheReport& report) const;
+  // What it held after its last completed step.
+  void ReportCache(int64_t page_bytes, v1::CacheReport& report) const;
+  // The details, of a request with no step in flight.
+  void ReportCells(std::span<const int32_t> holders, v1::CacheReport& report) const;
 
-  Recording recording;
-  int prompt_length;
-  std::vector<TokenId> tokens;  // the runner appends each one that it samples
+  std::string_view policy_name;
   Sampler sampler;
   std::optional<int> logprobs;
   std::optional<int> prompt_logprobs;
   int prompt_logprobs_made = 0;
   bool cache_details;
-  std::vector<std::byte> swapped;  // its pages and recent queries, while it is swapped out
+
+  // The runner's, on the device; and while it is swapped out, all of that and its pages.
+  Queue::Lease recent_queries;
+  TableMirror mirror;
+  std::unique_ptr<Parcel> swapped;
 
   Answer answer;
 };
+
+inline Request& RequestOf(Sequence* sequence) { return static_cast<Request&>(*sequence); }
 
 }  // namespace winnow

@@ -2,81 +2,100 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
+#include <utility>
 
 namespace winnow {
-namespace {
-
-Request& RequestOf(Sequence* sequence) { return static_cast<Request&>(*sequence); }
-
-}  // namespace
 
 Runner::Runner(const ServedModel& served)
     : model_(served.model),
       kernels_(*model_.device.kernels),
-      transformer_(model_.config, model_.weights,
-                   served.predictor ? &served.predictor->network : nullptr, kernels_,
-                   served.capacity.planner.step_tokens),
+      transformer_(*served.transformer),
       pool_(model_.device.AllocatePool(served.capacity.pool_pages, model_.config.head_dim)),
-      position_bytes_(SizeOf(pool_.dtype) * model_.config.layers *
-                      transformer_.heads().query_width()),
-      seats_(served.capacity.planner.seats),
-      recent_(
-          kernels_.Allocate<std::byte>(position_bytes_ * seats_ * Recording::kMostRecentQueries)),
-      alternatives_(static_cast<size_t>(served.capacity.planner.step_tokens) * kMaxLogprobs) {}
+      position_bytes_(QueryBytes(model_.config, pool_.dtype)),
+      step_tokens_(served.capacity.planner.step_tokens),
+      drawn_(kernels_.Allocate<uint32_t>(served.capacity.planner.seats)) {
+  // A swapped page's position and score come on top of --swap.
+  kernels_.ReserveSwap(served.capacity.planner.swap_pages * pool_.stored_page_bytes());
+}
 
-void Runner::Submit(const Plan& plan) {
-  for (const Plan::Transfer& transfer : plan.swaps_out) SwapOut(transfer);
-  for (const Plan::Transfer& transfer : plan.swaps_in) SwapIn(transfer);
+void Runner::Submit(Step& step) {
+  const Plan& plan = step.plan;
+  for (const Plan::Move& move : plan.moves) Carry(move);
 
   batch_.Clear();
-  results_.rows.clear();
-  results_.owners.clear();
-  results_.lengths.clear();
-  for (const Plan::Chunk& chunk : plan.chunks) AddToBatch(chunk);
-  if (!plan.chunks.empty()) transformer_.Forward(batch_, pool_);
-  ReadOutputs();
-  for (const Plan::Eviction& eviction : plan.evictions) Evict(eviction);
+  patches_.clear();
+  step.rows.clear();
+  step.owners.clear();
+  step.alternatives.resize(static_cast<size_t>(step_tokens_) * kMaxLogprobs);
+  for (const Plan::Chunk& chunk : plan.chunks) AddToBatch(chunk, step);
+  kernels_.Apply(patches_);
+  if (!plan.chunks.empty()) transformer_.Forward(batch_, pool_, drawn_);
+  ReadOutputs(step);
+
+  step.lengths.resize(plan.evictions.size());
+  step.eviction_seconds.resize(plan.evictions.size());
+  for (size_t i = 0; i < plan.evictions.size(); ++i) Evict(step, i);
+  step.ticket = kernels_.Mark();
 }
 
-RecentQueries Runner::RecentOf(const Request& request, int seat) const {
-  return {recent_ + position_bytes_ * seat, request.recording.recent_queries,
-          position_bytes_ * seats_};
-}
-
-template <typename Visit>
-void Runner::ForEachSwapped(const Plan::Transfer& transfer, const Visit& visit) const {
-  for (const size_t page : transfer.pages) {
-    visit(pool_.data + page * pool_.page_bytes(), pool_.page_bytes());
-    visit(pool_.positions + page * kPageEntries, kPageEntries * sizeof(int32_t));
-    visit(pool_.scores + page * kPageEntries, kPageEntries * sizeof(float));
-  }
-  const RecentQueries recent = RecentOf(RequestOf(transfer.sequence), transfer.seat);
-  for (int row = 0; row < recent.count; ++row) {
-    visit(recent.data + row * recent.row_stride, position_bytes_);
+void Runner::Collect(Step& step) {
+  kernels_.Await(step.ticket);
+  for (size_t i = 0; i < step.rows.size(); ++i) {
+    const LogitsRow& row = step.rows[i];
+    if (!row.drawn || !row.finite) continue;
+    step.owners[i]->tokens.push_back(row.token);
+    step.owners[i]->sampler.Accept(row.token);
   }
 }
 
-void Runner::SwapOut(const Plan::Transfer& transfer) {
-  std::vector<std::byte>& swapped = RequestOf(transfer.sequence).swapped;
-  size_t offset = 0;
-  ForEachSwapped(transfer, [&](const void*, size_t bytes) { offset += bytes; });
-  swapped.resize(std::exchange(offset, 0));
-  ForEachSwapped(transfer, [&](const void* from, size_t bytes) {
-    kernels_.Copy(from, bytes, &swapped[std::exchange(offset, offset + bytes)]);
-  });
+std::vector<int32_t> Runner::CountHolders(Request& request) {
+  patches_.clear();
+  Cells cells = Mirrored(request, request.cells.view());
+  kernels_.Apply(patches_);
+  cells.appended -= request.replayed;  // it may have outgrown the pool in mid-replay
+  std::vector<int32_t> holders(request.computed);
+  kernels_.CountHolders(pool_, cells, holders);
+  kernels_.Finish();
+  return holders;
 }
 
-void Runner::SwapIn(const Plan::Transfer& transfer) {
-  const std::vector<std::byte> swapped = std::move(RequestOf(transfer.sequence).swapped);
-  size_t offset = 0;
-  ForEachSwapped(transfer, [&](void* to, size_t bytes) {
-    kernels_.Copy(&swapped[std::exchange(offset, offset + bytes)], bytes, to);
-  });
+void Runner::Carry(const Plan::Move& move) {
+  Request& request = RequestOf(move.sequence);
+  const auto swap_set = [&]() -> SwapSet {
+    const RecentQueries recent = RecentOf(request);
+    return {pool_, move.pages, {recent.data, recent.count * recent.row_stride}};
+  };
+  switch (move.kind) {
+    case Plan::Move::Kind::kCopy:
+      return kernels_.CopyPages(pool_, move.copies, request.recording.predictions);
+    case Plan::Move::Kind::kSwapIn:
+      return kernels_.SwapIn(std::move(request.swapped), swap_set());
+    case Plan::Move::Kind::kSwapOut:
+      request.swapped = kernels_.SwapOut(swap_set());
+      [[fallthrough]];
+    case Plan::Move::Kind::kDiscard:
+      request.recent_queries.reset();
+      request.mirror = {};
+  }
 }
 
-void Runner::AddToBatch(const Plan::Chunk& chunk) {
-  const Request& request = RequestOf(chunk.sequence);
-  Segment segment{.cells = chunk.cells, .position = chunk.position};
+RecentQueries Runner::RecentOf(Request& request) {
+  const int count = request.recording.recent_queries;
+  if (count > 0 && !request.recent_queries) {
+    request.recent_queries = kernels_.Borrow(count * position_bytes_);
+  }
+  return {request.recent_queries.get(), count, position_bytes_};
+}
+
+Cells Runner::Mirrored(Request& request, Cells cells) {
+  cells.mirror = request.mirror.Update(request.cells, kernels_, patches_);
+  return cells;
+}
+
+void Runner::AddToBatch(const Plan::Chunk& chunk, Step& step) {
+  Request& request = RequestOf(chunk.sequence);
+  Segment segment{.cells = Mirrored(request, chunk.cells), .position = chunk.position};
   if (const Replay* replay = chunk.replay) {
     batch_.Add(std::span(replay->tokens).subspan(chunk.replayed, chunk.count), segment, 0,
                [replay, replayed = chunk.replayed + chunk.count](const LayerView& layer) {
@@ -84,56 +103,65 @@ void Runner::AddToBatch(const Plan::Chunk& chunk) {
                });
     return;
   }
-  segment.recent = RecentOf(request, chunk.seat);
+  segment.recent = RecentOf(request);
   segment.predicted = request.recording.predictions;
-  batch_.Add(std::span(request.tokens).subspan(chunk.position, chunk.count), segment,
-             AddOutputs(chunk));
+  const TokenId unread = kDrawnToken + chunk.seat;
+  batch_.Add(chunk.position == std::ssize(request.tokens)
+                 ? std::span(&unread, 1)
+                 : std::span<const TokenId>(request.tokens).subspan(chunk.position, chunk.count),
+             segment, AddOutputs(chunk, step));
 }
 
 // Returns how many of the chunk's last rows need logits.
-int Runner::AddOutputs(const Plan::Chunk& chunk) {
+int Runner::AddOutputs(const Plan::Chunk& chunk, Step& step) {
   Request& request = RequestOf(chunk.sequence);
-  const size_t before = results_.rows.size();
+  const size_t before = step.rows.size();
   const auto add = [&](LogitsRow row, std::optional<int> alternatives) {
     row.wants_logprob = alternatives.has_value();
-    row.top = std::span(alternatives_)
-                  .subspan(results_.rows.size() * kMaxLogprobs, alternatives.value_or(0));
-    results_.rows.push_back(row);
-    results_.owners.push_back(&request);
+    row.top = std::span(step.alternatives)
+                  .subspan(step.rows.size() * kMaxLogprobs, alternatives.value_or(0));
+    step.rows.push_back(row);
+    step.owners.push_back(&request);
   };
   // Tokens that run again after a preemption have theirs already.
   const int end = std::min(chunk.position + chunk.count, request.prompt_length - 1);
   while (request.prompt_logprobs && request.prompt_logprobs_made < end) {
     add({.token = request.tokens[++request.prompt_logprobs_made]}, request.prompt_logprobs);
   }
-  if (chunk.samples) add(request.sampler.Next(), request.logprobs);
-  return static_cast<int>(results_.rows.size() - before);
+  if (chunk.samples) {
+    LogitsRow row = request.sampler.Next();
+    row.drawn = drawn_ + chunk.seat;
+    row.follows_drawn = chunk.position == std::ssize(request.tokens) && request.sampler.penalizes();
+    add(row, request.logprobs);
+  }
+  return static_cast<int>(step.rows.size() - before);
 }
 
-void Runner::ReadOutputs() {
+void Runner::ReadOutputs(Step& step) {
   const int vocabulary = model_.config.vocab_size;
-  const int outputs = static_cast<int>(results_.rows.size());
-  for (int first = 0; first < outputs; first += Transformer::kLogitRows) {
-    const int count = std::min(Transformer::kLogitRows, outputs - first);
-    const std::span<LogitsRow> rows = std::span(results_.rows).subspan(first, count);
+  const int outputs = static_cast<int>(step.rows.size());
+  for (int first = 0; first < outputs; first += transformer_.logit_rows()) {
+    const int count = std::min(transformer_.logit_rows(), outputs - first);
+    const std::span<LogitsRow> rows = std::span(step.rows).subspan(first, count);
     float* logits = transformer_.Logits(first, count);
     for (LogitsRow& row : rows) row.logits = std::exchange(logits, logits + vocabulary);
     kernels_.ReadLogits(rows, vocabulary, model_.drawable_tokens);
   }
-  for (int i = 0; i < outputs; ++i) {
-    if (!results_.rows[i].rule) continue;
-    results_.owners[i]->tokens.push_back(results_.rows[i].token);
-    results_.owners[i]->sampler.Accept(results_.rows[i].token);
-  }
 }
 
-void Runner::Evict(const Plan::Eviction& eviction) {
+void Runner::Evict(Step& step, size_t index) {
+  const Plan::Eviction& eviction = step.plan.evictions[index];
+  Request& request = RequestOf(eviction.sequence);
   const Cut& cut = eviction.cut;
-  const CacheView cache{pool_, transformer_.heads(), eviction.cells,
-                        RecentOf(RequestOf(eviction.sequence), eviction.seat), cut.position};
-  if (cut.scorer) cut.scorer->Score(cut, cache, kernels_);
-  kernels_.Evict(cache, cut.candidates, cut.selection,
-                 results_.lengths.emplace_back(cache.cells.count));
+  const CacheView cache{pool_, transformer_.heads(), Mirrored(request, eviction.cells),
+                        RecentOf(request), cut.position};
+  step.lengths[index].resize(cache.cells.count);
+  kernels_.Time(
+      [&] {
+        if (cut.scorer) cut.scorer->Score(cut, cache, kernels_);
+        kernels_.Evict(cache, cut.candidates, cut.selection, step.lengths[index]);
+      },
+      step.eviction_seconds[index]);
 }
 
 }  // namespace winnow

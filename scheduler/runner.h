@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <cstdint>
 #include <vector>
 
 #include "model/transformer.h"
@@ -10,50 +10,57 @@
 
 namespace winnow {
 
+// A plan on its way through the device, and its results once it has been collected.
+struct Step {
+  Plan plan;
+
+  // With `drawn`, an answer's next token, otherwise a prompt token's log-probability; and whose
+  // each is. A request's rows are adjacent.
+  std::vector<LogitsRow> rows;
+  std::vector<Request*> owners;
+  // For each of the plan's evictions.
+  CutLengths lengths;
+  std::vector<double> eviction_seconds;
+
+  std::vector<Logprob> alternatives;  // the rows point into it
+  Queue::Ticket ticket = 0;
+};
+
 // Carries out plans on the device. Every sequence in a plan must be a Request. For one thread.
 class Runner {
  public:
-  struct Results {
-    // A prompt token's log-probability, or with a `rule`, a new token; and whose each is.
-    std::vector<LogitsRow> rows;
-    std::vector<Request*> owners;
-    CutLengths lengths;
-  };
-
   explicit Runner(const ServedModel& served);
 
   const PagePool& pool() const { return pool_; }
 
-  // Starts a step. It feeds sampled tokens to the next step itself, so a caller need not have
-  // seen them to plan it. On the CPU the step is done when this returns.
-  void Submit(const Plan& plan);
+  // Starts a step. The device feeds its tokens to the next one, so that may be submitted before
+  // this is collected; but no further one. On the CPU the step is done when this returns.
+  void Submit(Step& step);
 
-  // The results of the step that was last submitted. Valid until the next is.
-  const Results& Collect() const { return results_; }
+  // Waits for a step's results, and appends its tokens to their requests.
+  void Collect(Step& step);
+
+  // For each position, how many of the request's cells hold it. Waits for all submitted steps.
+  std::vector<int32_t> CountHolders(Request& request);
 
  private:
-  RecentQueries RecentOf(const Request& request, int seat) const;
-  // Calls `visit` with each range of device memory that a swap moves.
-  template <typename Visit>
-  void ForEachSwapped(const Plan::Transfer& transfer, const Visit& visit) const;
-  void SwapOut(const Plan::Transfer& transfer);
-  void SwapIn(const Plan::Transfer& transfer);
-  void AddToBatch(const Plan::Chunk& chunk);
-  int AddOutputs(const Plan::Chunk& chunk);
-  void ReadOutputs();
-  void Evict(const Plan::Eviction& eviction);
+  void Carry(const Plan::Move& move);
+  RecentQueries RecentOf(Request& request);
+  Cells Mirrored(Request& request, Cells cells);
+  void AddToBatch(const Plan::Chunk& chunk, Step& step);
+  int AddOutputs(const Plan::Chunk& chunk, Step& step);
+  void ReadOutputs(Step& step);
+  void Evict(Step& step, size_t index);
 
   const Model& model_;
   Kernels& kernels_;
-  Transformer transformer_;
+  Transformer& transformer_;
   PagePool pool_;
   size_t position_bytes_;  // of one position's queries in all layers
-  int seats_;
-  // [kMostRecentQueries][seats_][position_bytes_], so that short windows leave most untouched.
-  std::byte* recent_;
+  int step_tokens_;
+  uint32_t* drawn_;  // on the device: each seat's last token
   Batch batch_;
-  std::vector<Logprob> alternatives_;  // [step_tokens][kMaxLogprobs]
-  Results results_;
+  std::vector<Queue::Patch> patches_;
 };
 
 }  // namespace winnow

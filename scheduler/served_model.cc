@@ -6,6 +6,7 @@
 #include "model/host.h"
 #include "model/status.h"
 #include "scheduler/validation.h"
+#include "scheduler/warm_up.h"
 #include "spdlog/spdlog.h"
 
 namespace winnow {
@@ -20,6 +21,31 @@ absl::StatusOr<std::optional<KvZapPredictor>> LoadPredictor(const std::string& n
   if (predictor.ok()) return *std::move(predictor);
   spdlog::warn("starting without KVzap: {}", predictor.status().message());
   return std::nullopt;
+}
+
+// Makes the transformer, and gives the pool what is left.
+absl::Status SizeMemory(const EngineOptions& options, ServedModel& served) {
+  const Model& model = served.model;
+  Kernels& kernels = *model.device.kernels;
+  const EntryPredictor* predictor = served.predictor ? &served.predictor->network : nullptr;
+  const auto make_transformer = [&](int step_tokens, int logit_rows) {
+    served.transformer = std::make_unique<Transformer>(model.config, model.weights, predictor,
+                                                       kernels, step_tokens, logit_rows);
+  };
+  Capacity::Room room{.host_bytes = AvailableMemory()};
+  if (!kernels.IsHost()) {
+    const Planner::Limits most = Capacity::StepLimits(options, true);
+    make_transformer(most.step_tokens, most.seats);
+    WarmUp(model, *served.transformer, predictor != nullptr, most.step_tokens, most.seats);
+    room.gpu = kernels.MeasureMemory();
+  }
+  ASSIGN_OR_RETURN(
+      served.capacity,
+      Capacity::Choose(options, model.config, model.device.PageBytes(model.config.head_dim), room));
+  if (kernels.IsHost()) {
+    make_transformer(served.capacity.planner.step_tokens, Transformer::kLogitRows);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -38,12 +64,13 @@ absl::StatusOr<std::unique_ptr<const ServedModel>> ServedModel::Load(const Engin
   served->name = options.served_model_name.empty() ? options.model : options.served_model_name;
   served->lock_eviction = options.lock_eviction;
   served->max_waiting = options.max_waiting;
+  served->reuse = !options.no_reuse;
+  served->on_eviction = options.on_eviction;
   ASSIGN_OR_RETURN(served->model, Model::Load(options));
   const Model& model = served->model;
   ASSIGN_OR_RETURN(served->predictor, LoadPredictor(options.kvzap, model));
-  ASSIGN_OR_RETURN(served->capacity, Capacity::Choose(options, model.config,
-                                                      model.device.PageBytes(model.config.head_dim),
-                                                      AvailableMemory()));
+  served->overlap = options.overlap.value_or(!model.device.kernels->IsHost());
+  RETURN_IF_ERROR(SizeMemory(options, *served));
   ASSIGN_OR_RETURN(served->default_eviction, resolve(served->assets()));
   return served;
 }

@@ -25,10 +25,14 @@ struct ServedModel {
   std::string name;
   Model model;
   std::optional<KvZapPredictor> predictor;
+  std::unique_ptr<Transformer> transformer;  // for the engine's thread alone
   Capacity capacity;
   v1::Eviction default_eviction;  // resolved
   bool lock_eviction = false;
   int max_waiting = 0;
+  bool overlap = false;
+  bool reuse = true;
+  decltype(EngineOptions::on_eviction) on_eviction;
 };
 
 }  // namespace winnow

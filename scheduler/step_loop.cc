@@ -1,9 +1,10 @@
 #include "scheduler/step_loop.h"
 
+#include <numeric>
 #include <utility>
 
-#include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "compression/registry.h"
 #include "spdlog/spdlog.h"
 
 namespace winnow {
@@ -14,10 +15,7 @@ absl::Status QueueFull(int max_waiting) {
 }
 
 StepLoop::StepLoop(const ServedModel& served, PageAllocator& pool)
-    : max_waiting_(served.max_waiting),
-      pool_(pool),
-      planner_(served.capacity.planner, pool),
-      runner_(served) {}
+    : served_(served), pool_(pool), planner_(served.capacity.planner, pool), runner_(served) {}
 
 void StepLoop::Add(std::unique_ptr<Request> request, std::shared_ptr<Listener> listener) {
   planner_.Add(*request);
@@ -30,52 +28,110 @@ void StepLoop::Fail(uint64_t id, const absl::Status& status) {
 }
 
 void StepLoop::FailAll(const absl::Status& status) {
-  while (!idle()) End(*calls_.begin()->second.request, status);
+  while (!calls_.empty()) End(*calls_.begin()->second.request, status);
 }
 
 void StepLoop::PlanStep() {
-  planner_.PlanStep(plan_);
+  planner_.PlanStep(planned_->plan);
   // Only now is it known who must wait.
-  for (; !arrivals_.empty() && planner_.waiting() > max_waiting_; arrivals_.pop_back()) {
+  for (; !arrivals_.empty() && planner_.queued() > served_.max_waiting; arrivals_.pop_back()) {
     const auto call = calls_.find(arrivals_.back());
     if (call != calls_.end() && call->second.request->state == Sequence::State::kWaiting) {
-      End(*call->second.request, QueueFull(max_waiting_));
+      End(*call->second.request, QueueFull(served_.max_waiting));
     }
   }
   arrivals_.clear();
-  for (const Plan::Chunk& chunk : plan_.chunks)
-    static_cast<Request*>(chunk.sequence)->answer.Start();
+  for (const Plan::Chunk& chunk : planned_->plan.chunks) RequestOf(chunk.sequence).answer.Start();
 }
 
 void StepLoop::RunStep() {
-  runner_.Submit(plan_);
-  const Runner::Results& results = runner_.Collect();
-  planner_.Complete(plan_, results.lengths);
-  Deliver(results);
-  if (auto* outgrown = static_cast<Request*>(plan_.outgrown)) {
-    outgrown->answer.Finish(v1::FINISH_REASON_CACHE_FULL);
-    Finish(*outgrown);
+  Step& step = *planned_;
+  runner_.Submit(step);
+  if (step.plan.outgrown) {
+    RequestOf(step.plan.outgrown).answer.Finish(v1::FINISH_REASON_CACHE_FULL);
+    Finish(RequestOf(step.plan.outgrown));
+  }
+  if (in_flight_) Land(*std::exchange(in_flight_, nullptr));
+  if (!served_.overlap || step.plan.empty()) return Land(step);
+  in_flight_ = &step;
+  planned_ = &steps_[&step == steps_.data() ? 1 : 0];
+}
+
+void StepLoop::Land(Step& step) {
+  runner_.Collect(step);
+  for (size_t i = 0; i < step.lengths.size() && served_.on_eviction; ++i) {
+    const Plan::Eviction& eviction = step.plan.evictions[i];
+    const int64_t kept = std::reduce(step.lengths[i].begin(), step.lengths[i].end(), int64_t{0});
+    served_.on_eviction(RequestOf(eviction.sequence).policy_name, eviction.entries - kept,
+                        step.eviction_seconds[i]);
+  }
+  planner_.Complete(step.plan, step.lengths);
+  Deliver(step);
+}
+
+void StepLoop::Measure(EngineStats& stats) const {
+  const int64_t page_bytes = served_.capacity.page_bytes;
+  stats.running = static_cast<int>(planner_.running().size());
+  stats.waiting = planner_.waiting();
+  stats.used_bytes = pool_.used() * page_bytes;
+  stats.promised_bytes =
+      std::min(planner_.PromisedPages(), pool_.total() - pool_.used()) * page_bytes;
+  stats.cached_bytes = pool_.cached() * page_bytes;
+  stats.swapped_bytes = planner_.swapped_pages() * page_bytes;
+  stats.admissions = planner_.counts().admissions;
+  stats.preemptions = planner_.counts().preemptions;
+  stats.reuse_queries = planner_.counts().reuse_queries;
+  stats.reuse_hits = planner_.counts().reuse_hits;
+
+  for (const std::string& name : PolicyNames()) stats.held[name] = {};
+  int64_t held_pages = 0;
+  for (Sequence* sequence : planner_.running()) {
+    EngineStats::Held& held = stats.held[RequestOf(sequence).policy_name];
+    held.bytes += sequence->cells.pages() * page_bytes;
+    held.full_bytes +=
+        page_bytes * sequence->cells.cells() * CeilDiv(sequence->computed, kPageEntries);
+    held_pages += sequence->cells.pages();
+  }
+  int64_t used_pages = pool_.used();
+  for (auto& [name, held] : stats.held) {
+    if (held.bytes == 0) continue;
+    const int64_t pages = held.bytes / page_bytes;
+    const int64_t share = pages * used_pages / std::exchange(held_pages, held_pages - pages);
+    used_pages -= share;
+    held.bytes = share * page_bytes;
   }
 }
 
-StepLoop::Load StepLoop::load() const {
-  return {planner_.running(), planner_.waiting(), pool_.used(), planner_.swapped_pages()};
+std::vector<StepLoop::Ending> StepLoop::TakeEndings() {
+  std::vector<Ending> endings;
+  std::erase_if(leaving_, [&](Leaving& leaving) {
+    if (leaving.request->state != Sequence::State::kEnded) return false;
+    endings.push_back(std::move(leaving.ending));
+    return true;
+  });
+  return endings;
 }
 
-void StepLoop::Deliver(const Runner::Results& results) {
-  // A request's rows are adjacent.
-  for (size_t i = 0; i < results.rows.size();) {
-    Request& request = *results.owners[i];
-    bool finite = true;
-    for (; i < results.rows.size() && results.owners[i] == &request; ++i) {
-      const LogitsRow& row = results.rows[i];
-      finite &= row.finite;
-      row.rule ? request.answer.AddToken(row) : request.answer.AddPromptLogprob(row);
-    }
-    if (!finite) {
+void StepLoop::Deliver(const Step& step) {
+  for (size_t i = 0; i < step.rows.size();) {
+    Request& request = *step.owners[i];
+    const size_t first = i;
+    while (i < step.rows.size() && step.owners[i] == &request) ++i;
+    if (request.state >= Sequence::State::kEnding) continue;  // a token past its end
+
+    const std::span rows = std::span(step.rows).subspan(first, i - first);
+    if (!std::ranges::all_of(rows, &LogitsRow::finite)) {
+      // Its entries may have spoilt those that it was kept with.
+      request.lineage.reset();
+      planner_.ClearCache();
       End(request,
           absl::InternalError("the model's logits are not finite; the checkpoint may be damaged"));
-    } else if (request.answer.finished()) {
+      continue;
+    }
+    for (const LogitsRow& row : rows) {
+      row.drawn ? request.answer.AddToken(row) : request.answer.AddPromptLogprob(row);
+    }
+    if (request.answer.finished()) {
       Finish(request);
     } else {
       calls_.at(request.id()).listener->OnShare(request.answer.TakeShare());
@@ -85,7 +141,10 @@ void StepLoop::Deliver(const Runner::Results& results) {
 
 void StepLoop::Finish(Request& request) {
   v1::GenerateResponse last = request.answer.TakeLast();
-  request.ReportCache(runner_.pool(), *last.mutable_cache());
+  last.mutable_usage()->set_cached_tokens(request.cached_tokens);
+  request.ReportCache(served_.capacity.page_bytes, *last.mutable_cache());
+  if (request.cache_details)
+    request.ReportCells(runner_.CountHolders(request), *last.mutable_cache());
   End(request, std::move(last));
 }
 
@@ -95,9 +154,8 @@ void StepLoop::End(Request& request, absl::StatusOr<v1::GenerateResponse> last) 
       request.computed,
       last.ok() ? v1::FinishReason_Name(last->finish_reason()) : last.status().ToString());
   planner_.End(request);
-  CHECK(request.state == Sequence::State::kEnded);
-  auto call = calls_.extract(request.id());
-  endings_.push_back({std::move(call.mapped().listener), std::move(last)});
+  Call call = std::move(calls_.extract(request.id()).mapped());
+  leaving_.push_back({std::move(call.request), {std::move(call.listener), std::move(last)}});
 }
 
 }  // namespace winnow

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "scheduler/engine_stats.h"
 #include "scheduler/listener.h"
 #include "scheduler/plan/planner.h"
 #include "scheduler/request.h"
@@ -17,13 +19,6 @@ namespace winnow {
 // It has no thread and no lock of its own.
 class StepLoop {
  public:
-  struct Load {
-    int running = 0;
-    int waiting = 0;
-    int64_t used_pages = 0;
-    int64_t swapped_pages = 0;
-  };
-
   // A request that has ended, and whose listener has yet to be told.
   struct Ending {
     std::shared_ptr<Listener> listener;
@@ -40,30 +35,41 @@ class StepLoop {
 
   // Also refuses those of the requests added since the last call that overfill the queue.
   void PlanStep();
+  // Starts the planned step, and hands out its results; with overlap, those of the step before.
   void RunStep();
 
-  bool idle() const { return calls_.empty(); }
-  Load load() const;
-  std::vector<Ending> TakeEndings() { return std::exchange(endings_, {}); }
+  // Fills in all but `step_time`.
+  void Measure(EngineStats& stats) const;
+  int queued() const { return planner_.queued(); }
+  // Those whose pages have returned.
+  std::vector<Ending> TakeEndings();
 
  private:
   struct Call {
     std::unique_ptr<Request> request;
     std::shared_ptr<Listener> listener;
   };
+  // A step in flight may still name the request.
+  struct Leaving {
+    std::unique_ptr<Request> request;
+    Ending ending;
+  };
 
-  void Deliver(const Runner::Results& results);
+  void Land(Step& step);
+  void Deliver(const Step& step);
   void Finish(Request& request);
   void End(Request& request, absl::StatusOr<v1::GenerateResponse> last);
 
-  int max_waiting_;
+  const ServedModel& served_;
   PageAllocator& pool_;
   Planner planner_;
   Runner runner_;
-  Plan plan_;
+  std::array<Step, 2> steps_;
+  Step* planned_ = steps_.data();
+  Step* in_flight_ = nullptr;
   absl::flat_hash_map<uint64_t, Call> calls_;
   std::vector<uint64_t> arrivals_;
-  std::vector<Ending> endings_;
+  std::vector<Leaving> leaving_;
 };
 
 // The refusal of a request that finds `max_waiting` others waiting.

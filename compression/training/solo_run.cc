@@ -30,22 +30,24 @@ std::vector<float> SoloRun::Predict(std::span<const TokenId> tokens, int outputs
   Run(tokens, outputs, [](const LayerView&, int) {});
   cells_.Rewind(tokens.size());
   std::vector<float> logits(static_cast<size_t>(outputs) * model_.config.vocab_size);
-  model_.device.kernels->Copy(transformer_.Logits(0, outputs), logits.size() * sizeof(float),
-                              logits.data());
+  model_.device.kernels->Download(transformer_.Logits(0, outputs), logits.size() * sizeof(float),
+                                  logits.data());
+  model_.device.kernels->Finish();
   return logits;
 }
 
 void SoloRun::Evict(const Candidates& candidates, const Selection& selection) {
   std::vector<int32_t> lengths(cells_.cells());
-  model_.device.kernels->Evict(
-      {.pool = pool_, .heads = transformer_.heads(), .cells = cells_.view()}, candidates, selection,
-      lengths);
+  model_.device.kernels->Evict({.pool = pool_, .heads = transformer_.heads(), .cells = Mirrored()},
+                               candidates, selection, lengths);
+  model_.device.kernels->Finish();
   cells_.Shrink(lengths);
 }
 
 std::vector<std::vector<float>> SoloRun::Scores() const {
   std::vector<float> slots(allocator_.total() * kPageEntries);
-  model_.device.kernels->Copy(pool_.scores, slots.size() * sizeof(float), slots.data());
+  model_.device.kernels->Download(pool_.scores, slots.size() * sizeof(float), slots.data());
+  model_.device.kernels->Finish();
   const Cells view = cells_.view();
   std::vector<std::vector<float>> scores(view.count);
   for (int cell = 0; cell < view.count; ++cell) {
@@ -63,10 +65,19 @@ void SoloRun::Run(std::span<const TokenId> tokens, int outputs,
     cells_.Append(end - begin);
     Batch batch;
     batch.Add(tokens.subspan(begin, end - begin),
-              {.cells = cells_.view(), .position = position_ + begin, .predicted = predicted_},
+              {.cells = Mirrored(), .position = position_ + begin, .predicted = predicted_},
               end == total ? outputs : 0, [&](const LayerView& layer) { observer(layer, end); });
     transformer_.Forward(batch, pool_);
   }
+  model_.device.kernels->Finish();
+}
+
+Cells SoloRun::Mirrored() {
+  std::vector<Queue::Patch> patches;
+  Cells cells = cells_.view();
+  cells.mirror = mirror_.Update(cells_, *model_.device.kernels, patches);
+  model_.device.kernels->Apply(patches);
+  return cells;
 }
 
 }  // namespace winnow

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cache/cell_table.h"
+#include "cache/table_mirror.h"
 #include "compression/policy.h"
 #include "model/model.h"
 #include "model/transformer.h"
@@ -38,6 +39,7 @@ class SoloRun {
   // `observer` is told how many of the tokens have run.
   void Run(std::span<const TokenId> tokens, int outputs,
            const std::function<void(const LayerView&, int)>& observer);
+  Cells Mirrored();
 
   const Model& model_;
   bool predicted_;
@@ -45,6 +47,7 @@ class SoloRun {
   PageAllocator allocator_;
   PagePool pool_;
   CellTable cells_;
+  TableMirror mirror_;
   int position_ = 0;
 };
 

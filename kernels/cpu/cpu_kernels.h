@@ -1,12 +1,11 @@
 #pragma once
 
-#include <cstring>
 #include <span>
 #include <string>
 
 #include "kernels/cpu/arena.h"
 #include "kernels/cpu/thread_pool.h"
-#include "kernels/kernels.h"
+#include "kernels/host_kernels.h"
 
 namespace winnow {
 
@@ -14,14 +13,13 @@ namespace winnow {
 //
 // Every sum is taken in an order that depends on neither the batch nor the number of threads, so a
 // request's results are the same, bit for bit, however it is chunked or batched.
-class CpuKernels final : public Kernels {
+class CpuKernels final : public HostKernels {
  public:
   explicit CpuKernels(int threads) : pool_(threads) {}
 
   std::string Name() const override;
   using Kernels::Allocate;
   void* Allocate(size_t bytes) override { return arena_.Allocate(bytes); }
-  void Copy(const void* from, size_t bytes, void* to) override { std::memmove(to, from, bytes); }
 
   // matmul.cc
   Matrix PackMatrix(const Matrix& host) override;

@@ -113,12 +113,19 @@ int Draw(float* logits, int count, const SamplingRule& rule, double uniform) {
 void Penalize(const LogitsRow& row, float* logits) {
   constexpr float kLargest = std::numeric_limits<float>::max();
   const SamplingRule& rule = *row.rule;
-  for (const auto [token, count] : row.seen) {
+  const auto penalize = [&](uint32_t token, int count) {
     float& logit = logits[token];
     logit = logit > 0 ? logit / rule.repetition_penalty : logit * rule.repetition_penalty;
     if (count > 0) logit -= rule.presence_penalty + rule.frequency_penalty * count;
     logit = std::clamp(logit, -kLargest, kLargest);
+  };
+  bool uncounted = row.follows_drawn;
+  for (const auto [token, count] : row.seen) {
+    const bool again = uncounted && token == *row.drawn;
+    uncounted &= !again;
+    penalize(token, count + (again ? 1 : 0));
   }
+  if (uncounted) penalize(*row.drawn, 1);
 }
 
 void ReadRow(LogitsRow& row, int width, int drawable) {
@@ -153,8 +160,11 @@ namespace winnow {
 HWY_EXPORT(ReadRow);
 
 void CpuKernels::ReadLogits(std::span<LogitsRow> rows, int width, int drawable) {
-  pool_.Run(rows.size(),
-            [&](int row) { HWY_DYNAMIC_DISPATCH(ReadRow)(rows[row], width, drawable); });
+  pool_.Run(rows.size(), [&](int index) {
+    LogitsRow& row = rows[index];
+    HWY_DYNAMIC_DISPATCH(ReadRow)(row, width, drawable);
+    if (row.drawn) *row.drawn = row.finite ? row.token : 0;
+  });
 }
 
 }  // namespace winnow

@@ -5,13 +5,35 @@
 #include <numeric>
 #include <vector>
 
-#include "kernels/element.h"
+#include "kernels/bfloat16.h"
 #include "kernels/kernels.h"
 
 // The paged cache as plain vectors.
 namespace winnow::dense {
 
 using Vector = std::vector<double>;
+
+// Elements without Highway, which the twins must not depend on: bfloat16 is its bits.
+template <typename T>
+float ToFloat(T value) {
+  if constexpr (sizeof(T) == sizeof(float))
+    return value;
+  else
+    return WidenBfloat16(value);
+}
+
+template <typename T>
+T FromFloat(float value) {
+  if constexpr (sizeof(T) == sizeof(float))
+    return value;
+  else
+    return NarrowToBfloat16(value);
+}
+
+template <typename Function>
+void WithElement(DType dtype, const Function& function) {
+  dtype == DType::kBfloat16 ? function(uint16_t{}) : function(float{});
+}
 
 struct Entry {
   Vector key;

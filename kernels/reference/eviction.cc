@@ -16,10 +16,10 @@ using dense::Vector;
 Vector RecentQuery(const CacheView& cache, int cell, int member, int position) {
   const Heads& heads = cache.heads;
   Vector query(heads.dim);
-  WithElement(cache.pool.dtype, [&]<typename T>(T) {
+  dense::WithElement(cache.pool.dtype, [&]<typename T>(T) {
     const T* first = cache.recent.At<T>(position, cell / heads.kv, heads) +
                      (cell % heads.kv * heads.group() + member) * heads.dim;
-    std::transform(first, first + heads.dim, query.begin(), ToFloat<T>);
+    std::transform(first, first + heads.dim, query.begin(), dense::ToFloat<T>);
   });
   return query;
 }

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <map>
 #include <numbers>
 #include <numeric>
 
@@ -13,9 +15,9 @@ using dense::Vector;
 
 Vector MatrixRow(const Matrix& matrix, size_t output) {
   Vector row(matrix.inputs);
-  WithElement(matrix.dtype, [&]<typename T>(T) {
+  dense::WithElement(matrix.dtype, [&]<typename T>(T) {
     const T* weights = static_cast<const T*>(matrix.data) + output * matrix.inputs;
-    std::transform(weights, weights + matrix.inputs, row.begin(), ToFloat<T>);
+    std::transform(weights, weights + matrix.inputs, row.begin(), dense::ToFloat<T>);
   });
   return row;
 }
@@ -133,10 +135,10 @@ void ReferenceKernels::RotateAndStore(const LayerBatch& batch, const StoreArgs& 
                            .score = segment.predicted ? args.predictions[row * heads.kv + kv] : 0});
       }
       if (segment.recent.count == 0) continue;
-      WithElement(batch.pool.dtype, [&]<typename T>(T) {
+      dense::WithElement(batch.pool.dtype, [&]<typename T>(T) {
         std::transform(projected, projected + heads.query_width(),
                        segment.recent.At<T>(segment.position + i, batch.layer, heads),
-                       FromFloat<T>);
+                       dense::FromFloat<T>);
       });
     }
   }
@@ -167,11 +169,15 @@ void ReferenceKernels::ReadLogits(std::span<LogitsRow> rows, int width, int draw
   for (LogitsRow& row : rows) {
     Vector logits(row.logits, row.logits + width);
     row.finite = std::ranges::all_of(logits, [](double logit) { return std::isfinite(logit); });
+    std::map<uint32_t, int> seen;
+    for (const auto [token, count] : row.seen) seen[token] = count;
+    if (row.follows_drawn) ++seen[*row.drawn];
+    if (row.drawn) *row.drawn = 0;
     if (!row.finite) continue;
     const Vector probabilities = dense::Softmax(logits);
     const std::vector<uint32_t> order = LikeliestFirst(logits);
     if (const SamplingRule* rule = row.rule) {
-      for (const auto [token, count] : row.seen) {
+      for (const auto [token, count] : seen) {
         logits[token] *=
             logits[token] > 0 ? 1 / rule->repetition_penalty : rule->repetition_penalty;
         logits[token] -= (count > 0 ? rule->presence_penalty : 0) + rule->frequency_penalty * count;
@@ -179,6 +185,7 @@ void ReferenceKernels::ReadLogits(std::span<LogitsRow> rows, int width, int draw
       logits.resize(drawable);
       row.token = Draw(logits, *rule, row.uniform);
     }
+    if (row.drawn) *row.drawn = row.token;
     if (!row.wants_logprob) continue;
     row.logprob = std::log(probabilities[row.token]);
     for (size_t i = 0; i < row.top.size(); ++i) {

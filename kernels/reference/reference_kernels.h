@@ -1,23 +1,21 @@
 #pragma once
 
-#include <cstring>
 #include <deque>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "kernels/kernels.h"
+#include "kernels/host_kernels.h"
 
 namespace winnow {
 
 // The plain twin of every kernel: scalar loops in double precision, written to be read. It is what
 // the other implementations are compared with, and far too slow to serve.
-class ReferenceKernels final : public Kernels {
+class ReferenceKernels final : public HostKernels {
  public:
   std::string Name() const override { return "reference"; }
   using Kernels::Allocate;
   void* Allocate(size_t bytes) override { return blocks_.emplace_back(bytes).data(); }
-  void Copy(const void* from, size_t bytes, void* to) override { std::memmove(to, from, bytes); }
 
   // forward.cc
   Matrix PackMatrix(const Matrix& host) override;

@@ -8,14 +8,20 @@ namespace {
 
 using Rule = Selection::Rule;
 
+}  // namespace
+
 // A sequence's cache as it will be, by the mean length of its cells.
-class Walk {
+class Forecast::Walk {
  public:
+  Walk(int cells, int position, int64_t entries, bool ragged)
+      : cells_(cells),
+        position_(position),
+        length_(static_cast<double>(entries) / cells),
+        ragged_(ragged) {}
   explicit Walk(const Sequence& sequence)
-      : cells_(sequence.cells.cells()),
-        position_(sequence.computed),
-        length_(static_cast<double>(sequence.cells.entries()) / cells_ - sequence.replayed),
-        ragged_(sequence.ragged) {}
+      : Walk(sequence.cells.cells(), sequence.computed,
+             sequence.cells.entries() - int64_t{sequence.replayed} * sequence.cells.cells(),
+             sequence.progress.ragged) {}
 
   int position() const { return position_; }
   // If every cell's last page were full, and if every ragged cell's held one entry.
@@ -54,16 +60,23 @@ class Walk {
   int64_t peak_ = 0;
 };
 
-}  // namespace
-
 int64_t Forecast::PeakPages(const Sequence& sequence) const {
+  return std::max(PeakFrom(Walk(sequence), sequence.cut, sequence), sequence.cells.pages());
+}
+
+int64_t Forecast::PeakPages(const Sequence& sequence, const PrefixCache::Hit& hit) const {
+  int64_t entries = 0;
+  for (int cell = 0; cell < hit.cells.count; ++cell) entries += hit.cells.Length(cell);
+  return PeakFrom({hit.cells.count, hit.moment.position, entries, hit.ragged},
+                  sequence.CutAfter(hit.moment.epoch), sequence);
+}
+
+int64_t Forecast::PeakFrom(Walk walk, std::optional<Cut> cut, const Sequence& sequence) const {
   const int end = sequence.max_length - 1;
   const int horizon = std::min(end, sequence.known + kLookahead);
-  Walk walk(sequence);
   // Past the horizon a budget repeats itself, so two more cuts show its peak.
   int beyond = 0;
-  for (auto cut = sequence.cut; cut && cut->position <= end && beyond < 2;
-       cut = sequence.policy->NextCut(cut->position)) {
+  for (; cut && cut->position <= end && beyond < 2; cut = sequence.policy->NextCut(cut->position)) {
     if (cut->position > horizon) {
       if (cut->selection.rule == Rule::kThreshold) break;
       ++beyond;
@@ -72,7 +85,7 @@ int64_t Forecast::PeakPages(const Sequence& sequence) const {
   }
   // With one such cut, the sequence ends before the next.
   walk.GrowTo(std::max(walk.position(), beyond == 1 ? end : horizon));
-  return std::max(walk.peak(), sequence.cells.pages());
+  return walk.peak();
 }
 
 int64_t Forecast::LeastPromptPages(const Sequence& sequence) {

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "compression/policy.h"
+#include "scheduler/plan/prefix_cache.h"
 #include "scheduler/plan/sequence.h"
 
 namespace winnow {
@@ -22,6 +24,8 @@ class Forecast {
 
   // The most that it will hold from now on.
   int64_t PeakPages(const Sequence& sequence) const;
+  // The same for a waiting sequence, if it picked up `hit`.
+  int64_t PeakPages(const Sequence& sequence, const PrefixCache::Hit& hit) const;
 
   // The least that a new sequence can need to get through its prompt.
   static int64_t LeastPromptPages(const Sequence& sequence);
@@ -30,6 +34,10 @@ class Forecast {
   void Learn(const Cut& cut, const Cells& before, int64_t entries_dropped);
 
  private:
+  class Walk;
+
+  int64_t PeakFrom(Walk walk, std::optional<Cut> cut, const Sequence& sequence) const;
+
   // Thresholds are logarithms, told apart in quarters from -16 to 16.
   static constexpr int kThresholds = 129;
   static int IndexOf(float threshold);

@@ -11,10 +11,14 @@ namespace winnow {
 // One step's work, which the runner does in this order. The views of cells hold until the planner
 // is next called; the rest holds until the step is completed.
 struct Plan {
-  struct Transfer {
+  // A page that one move leaves may be filled by a later one.
+  struct Move {
+    enum class Kind : uint8_t { kSwapOut, kSwapIn, kDiscard, kCopy };
+
+    Kind kind;
     Sequence* sequence;
-    int seat;
-    std::vector<PageId> pages;
+    std::vector<PageId> pages;     // of a swap
+    std::vector<PageCopy> copies;  // with scores only if the sequence records predictions
   };
 
   struct Chunk {
@@ -26,27 +30,26 @@ struct Plan {
     const Replay* replay;  // null for the sequence's own tokens
     int replayed;          // tokens of `replay` before this chunk
     bool samples;
+    Footprint after;
   };
 
   struct Eviction {
     Sequence* sequence;
-    int seat;
     Cells cells;
+    int64_t entries;  // before it
     Cut cut;
   };
 
-  bool empty() const { return swaps_out.empty() && chunks.empty() && swaps_in.empty(); }
+  bool empty() const { return moves.empty() && chunks.empty(); }
 
   void Clear() {
-    swaps_out.clear();
-    swaps_in.clear();
+    moves.clear();
     chunks.clear();
     evictions.clear();
     outgrown = nullptr;
   }
 
-  std::vector<Transfer> swaps_out;
-  std::vector<Transfer> swaps_in;
+  std::vector<Move> moves;
   std::vector<Chunk> chunks;
   std::vector<Eviction> evictions;
 

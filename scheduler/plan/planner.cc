@@ -9,6 +9,7 @@ namespace winnow {
 namespace {
 
 using State = Sequence::State;
+using MoveKind = Plan::Move::Kind;
 
 int64_t SwapPages(const Sequence& sequence) {
   return sequence.cells.pages() + sequence.record_pages;
@@ -16,16 +17,24 @@ int64_t SwapPages(const Sequence& sequence) {
 
 bool Decoding(const Sequence* sequence) { return sequence->ready() == 1; }
 
+void AddMove(Plan& plan, Plan::Move move) {
+  ++move.sequence->steps_in_flight;
+  plan.moves.push_back(std::move(move));
+}
+
 }  // namespace
 
 Planner::Planner(const Limits& limits, PageAllocator& pool)
-    : limits_(limits), pool_(pool), free_seats_(limits.seats) {
+    : limits_(limits), pool_(pool), reuse_(pool), free_seats_(limits.seats) {
   CHECK_LE(limits.seats, limits.step_tokens);
   std::iota(free_seats_.rbegin(), free_seats_.rend(), 0);
 }
 
 void Planner::PlanStep(Plan& plan) {
   plan.Clear();
+  for (Sequence* sequence : running_) {
+    if (reuse_.Advance(*sequence)) WakeFollowers(*sequence);
+  }
   Admit(plan);
   // Decoding sequences get their token first; longer chunks share what is left, by rank.
   int spare_tokens =
@@ -33,21 +42,136 @@ void Planner::PlanStep(Plan& plan) {
   // By index, since making room shortens the list.
   for (size_t i = 0; i < running_.size(); ++i) {  // NOLINT(modernize-loop-convert)
     Sequence& sequence = *running_[i];
-    spare_tokens += Decoding(&sequence) ? 1 : 0;
-    const int tokens = std::min(sequence.ready(), spare_tokens);
+    const int ready = sequence.ready();
+    spare_tokens += ready == 1 ? 1 : 0;
+    const int tokens = std::min(ready, spare_tokens);
     if (tokens == 0) continue;
-    if (!MakeRoom(sequence, tokens, plan)) return;
+    if (!Prepare(sequence, tokens, plan)) return;
     Schedule(sequence, tokens, plan);
     spare_tokens -= tokens;
   }
 }
 
-// Returns false if the sequence cannot run in this step; then none of lower rank may.
-bool Planner::MakeRoom(Sequence& sequence, int tokens, Plan& plan) {
-  while (sequence.cells.PagesAfter(tokens) - sequence.cells.pages() > pool_.free()) {
+// Every promise covers the next chunk, so a step that admits preempts nobody.
+void Planner::Admit(Plan& plan) {
+  if (waiting_.empty() || free_seats_.empty()) return;
+  int64_t unpromised = pool_.total() - pool_.used() - PromisedPages();
+
+  // Nothing is admitted past a sequence that waits for pages.
+  while (!waiting_.empty() && !free_seats_.empty()) {
+    Sequence& sequence = **waiting_.begin();
+    const auto [hit, leader, wanted] = reuse_.Advise(sequence, running_);
+    if (leader) {
+      Follow(sequence, *leader, wanted);
+      continue;
+    }
+    const Reuse::InUse in_use = hit ? reuse_.Weigh(sequence, *hit, running_) : Reuse::InUse();
+    const int64_t peak = hit ? forecast_.PeakPages(sequence, *hit) : forecast_.PeakPages(sequence);
+    unpromised -= std::min(peak, pool_.total()) - in_use.for_good;
+    if (unpromised < 0 || !MayStart(sequence)) return;
+    if (hit) reuse_.PickUp(sequence, *hit, in_use.pages - in_use.for_good);
+    Seat(sequence, plan);
+  }
+}
+
+int64_t Planner::PromisedPages() const {
+  int64_t promised = 0;
+  for (const Sequence* sequence : running_) {
+    promised += std::min(forecast_.PeakPages(*sequence), pool_.total()) - sequence->cells.pages() +
+                sequence->progress.owed_pages;
+  }
+  return promised;
+}
+
+// A sequence that could not start yet is better left waiting: one that outranks it may come.
+bool Planner::MayStart(const Sequence& sequence) const {
+  if (sequence.recording.recent_queries > limits_.recent_queries - recent_queries_) return false;
+  int64_t taken = 0;
+  for (const Sequence* other : running_) {
+    if (other->rank < sequence.rank || Decoding(other)) taken += other->ready();
+  }
+  return taken < limits_.step_tokens;
+}
+
+void Planner::Seat(Sequence& sequence, Plan& plan) {
+  waiting_.erase(&sequence);
+  running_.insert(std::ranges::upper_bound(running_, &sequence, ByRank()), &sequence);
+  sequence.state = State::kRunning;
+  sequence.seat = free_seats_.back();
+  free_seats_.pop_back();
+  recent_queries_ += sequence.recording.recent_queries;
+  ++counts_.admissions;
+  if (sequence.lineage && sequence.preemptions == 0) {
+    counts_.reuse_queries += sequence.prompt_length;
+    counts_.reuse_hits += sequence.cached_tokens;
+  }
+  if (!sequence.cells.loaded()) {
+    swapped_pages_ -= SwapPages(sequence);
+    while (pool_.free() < sequence.cells.pages()) CHECK(reuse_.cache().GiveWay());
+    AddMove(plan, {MoveKind::kSwapIn, &sequence, sequence.cells.Load()});
+  }
+  reuse_.Advance(sequence);
+}
+
+void Planner::Follow(Sequence& sequence, Sequence& leader, Moment wanted) {
+  waiting_.erase(&sequence);
+  ++following_;
+  sequence.leader = &leader;
+  leader.awaited = leader.followers.empty() ? wanted : std::min(leader.awaited, wanted);
+  leader.followers.push_back(&sequence);
+  reuse_.Advance(leader);
+}
+
+void Planner::WakeFollowers(Sequence& leader) {
+  for (Sequence* follower : leader.followers) {
+    follower->leader = nullptr;
+    waiting_.insert(follower);
+  }
+  following_ -= static_cast<int>(leader.followers.size());
+  leader.followers.clear();
+}
+
+// Makes the pages that the chunk and its cut will write the sequence's own. Returns false if it
+// cannot run in this step; then none of lower rank may.
+bool Planner::Prepare(Sequence& sequence, int tokens, Plan& plan) {
+  Sequence::Progress& progress = sequence.progress;
+  if (progress.tail_borrowed) {
+    if (!Unshare(sequence, {}, 0, false, plan)) return false;
+    progress.tail_borrowed = false;
+  }
+  if (const std::optional<Cut>& cut = sequence.cut; cut && !progress.cut_open) {
+    const int ahead = cut->position - sequence.computed;
+    if (ahead == (cut->replays.empty() ? tokens : 0)) {
+      if (!Unshare(sequence, cut->candidates, ahead, progress.foreign_scores, plan)) return false;
+      progress.cut_open = true;
+      progress.foreign_scores = false;
+      progress.owed_pages = 0;
+    }
+  }
+  const int64_t growth = sequence.cells.PagesAfter(tokens) - sequence.cells.pages();
+  return MakeRoom(sequence, [&] { return growth; }, plan);
+}
+
+bool Planner::Unshare(Sequence& sequence, const Candidates& candidates, int ahead, bool all,
+                      Plan& plan) {
+  if (!sequence.lineage) return true;
+  // Each holder that goes may spare a copy.
+  const auto need = [&] { return sequence.cells.PagesToUnshare(candidates, ahead); };
+  if (!MakeRoom(sequence, need, plan)) return false;
+  int64_t& owed = sequence.progress.owed_pages;
+  owed = std::max<int64_t>(owed - need(), 0);
+  std::vector<PageCopy> copies = sequence.cells.Unshare(candidates, ahead, all);
+  if (!copies.empty()) AddMove(plan, {MoveKind::kCopy, &sequence, {}, std::move(copies)});
+  return true;
+}
+
+template <typename Need>
+bool Planner::MakeRoom(Sequence& sequence, const Need& need, Plan& plan) {
+  while (need() > pool_.free()) {
+    if (reuse_.cache().GiveWay()) continue;
     const Sequence& lowest = *running_.back();
-    // A step in flight is about to return pages.
-    if (ending_ > 0 || lowest.cutting()) return false;
+    // A step in flight may be about to return pages.
+    if (ending_ > 0 || (lowest.steps_in_flight > 0 && lowest.ready() == 0)) return false;
     if (running_.size() == 1) {
       if (sequence.steps_in_flight == 0) plan.outgrown = &sequence;
       return false;
@@ -63,57 +187,22 @@ void Planner::PreemptLowest(Plan& plan) {
   running_.pop_back();
   if (swapped_pages_ + SwapPages(victim) <= limits_.swap_pages) {
     swapped_pages_ += SwapPages(victim);
-    plan.swaps_out.push_back({&victim, victim.seat, victim.cells.Unload()});
-    ++victim.steps_in_flight;
+    victim.progress.owed_pages = 0;
+    AddMove(plan, {MoveKind::kSwapOut, &victim, victim.cells.Unload()});
   } else {
     // It will run its tokens again, and meet the same cuts.
     victim.cells.Clear();
     victim.computed = victim.replayed = 0;
-    victim.ragged = false;
+    victim.progress = {};
     victim.cut = victim.policy->NextCut(0);
+    AddMove(plan, {MoveKind::kDiscard, &victim});
   }
+  WakeFollowers(victim);
   Unseat(victim);
   ++victim.preemptions;
+  ++counts_.preemptions;
   victim.state = State::kWaiting;
   waiting_.insert(&victim);
-}
-
-// Every promise covers the next chunk, so a step that admits preempts nobody.
-void Planner::Admit(Plan& plan) {
-  if (waiting_.empty() || free_seats_.empty()) return;
-  int64_t unpromised = pool_.free();
-  for (const Sequence* sequence : running_)
-    unpromised -= Promise(*sequence) - sequence->cells.pages();
-
-  // Nothing is admitted past a sequence that waits for pages.
-  while (!waiting_.empty() && !free_seats_.empty()) {
-    Sequence& sequence = **waiting_.begin();
-    unpromised -= Promise(sequence);
-    if (unpromised < 0 || !HasTokensFor(sequence)) return;
-    waiting_.erase(waiting_.begin());
-    running_.insert(std::ranges::upper_bound(running_, &sequence, ByRank()), &sequence);
-    sequence.state = State::kRunning;
-    sequence.seat = free_seats_.back();
-    free_seats_.pop_back();
-    if (!sequence.cells.loaded()) {
-      swapped_pages_ -= SwapPages(sequence);
-      plan.swaps_in.push_back({&sequence, sequence.seat, sequence.cells.Load()});
-      ++sequence.steps_in_flight;
-    }
-  }
-}
-
-// A sequence that could not start yet is better left waiting: one that outranks it may come.
-bool Planner::HasTokensFor(const Sequence& sequence) const {
-  int64_t taken = 0;
-  for (const Sequence* other : running_) {
-    if (other->rank < sequence.rank || Decoding(other)) taken += other->ready();
-  }
-  return taken < limits_.step_tokens;
-}
-
-int64_t Planner::Promise(const Sequence& sequence) const {
-  return std::min(forecast_.PeakPages(sequence), pool_.total());
 }
 
 void Planner::Schedule(Sequence& sequence, int tokens, Plan& plan) {
@@ -121,7 +210,8 @@ void Planner::Schedule(Sequence& sequence, int tokens, Plan& plan) {
   sequence.cells.Append(tokens);
   sequence.peak_pages = std::max(sequence.peak_pages, sequence.cells.pages());
   ++sequence.steps_in_flight;
-  const bool samples = replays.empty() && sequence.computed + tokens == sequence.known;
+  const int computed = sequence.computed + (replays.empty() ? tokens : 0);
+  const bool samples = replays.empty() && computed == sequence.known;
   plan.chunks.push_back({.sequence = &sequence,
                          .seat = sequence.seat,
                          .cells = sequence.cells.view(),
@@ -129,9 +219,10 @@ void Planner::Schedule(Sequence& sequence, int tokens, Plan& plan) {
                          .count = tokens,
                          .replay = replays.empty() ? nullptr : replays.data(),
                          .replayed = sequence.replayed,
-                         .samples = samples});
+                         .samples = samples,
+                         .after = {computed, sequence.cells.pages(), sequence.peak_pages}});
   if (replays.empty()) {
-    sequence.computed += tokens;
+    sequence.computed = computed;
     sequence.known += samples ? 1 : 0;
   } else if (tokens < sequence.ready()) {
     sequence.replayed += tokens;
@@ -141,18 +232,23 @@ void Planner::Schedule(Sequence& sequence, int tokens, Plan& plan) {
     sequence.cut->replays = replays.subspan(1);
   }
   if (sequence.cutting()) {
-    plan.evictions.push_back({&sequence, sequence.seat, sequence.cells.view(), *sequence.cut});
+    plan.evictions.push_back(
+        {&sequence, sequence.cells.view(), sequence.cells.entries(), *sequence.cut});
   }
 }
 
 void Planner::Complete(const Plan& plan, const CutLengths& lengths) {
+  for (const Plan::Chunk& chunk : plan.chunks) chunk.sequence->settled = chunk.after;
   for (size_t i = 0; i < plan.evictions.size(); ++i) {
     const Cut& cut = plan.evictions[i].cut;
     Sequence& sequence = *plan.evictions[i].sequence;
     const int64_t kept = std::accumulate(lengths[i].begin(), lengths[i].end(), int64_t{0});
     forecast_.Learn(cut, sequence.cells.view(), sequence.cells.entries() - kept);
     sequence.cells.Shrink(lengths[i]);
-    sequence.ragged |= cut.selection.rule != Selection::Rule::kPerCell;
+    sequence.settled.pages = sequence.cells.pages();
+    sequence.progress.ragged |= cut.selection.rule != Selection::Rule::kPerCell;
+    sequence.progress.cut_open = false;
+    ++sequence.progress.epoch;
     sequence.cut = sequence.policy->NextCut(cut.position);
   }
   const auto land = [&](const auto& work) {
@@ -162,26 +258,38 @@ void Planner::Complete(const Plan& plan, const CutLengths& lengths) {
       }
     }
   };
-  land(plan.swaps_out);
-  land(plan.swaps_in);
+  land(plan.moves);
   land(plan.chunks);
 }
 
 void Planner::End(Sequence& sequence) {
-  if (sequence.state == State::kWaiting) {
-    waiting_.erase(&sequence);
-  } else if (sequence.state == State::kRunning) {
+  if (sequence.state == State::kRunning) {
     std::erase(running_, &sequence);
-  } else {
+    WakeFollowers(sequence);
+  } else if (sequence.state != State::kWaiting) {
     return;
+  } else if (sequence.leader) {
+    std::erase(sequence.leader->followers, &sequence);
+    --following_;
+  } else {
+    waiting_.erase(&sequence);
   }
   sequence.state = State::kEnding;
   ++ending_;
   if (sequence.steps_in_flight == 0) Release(sequence);
 }
 
+void Planner::ClearCache() {
+  while (reuse_.cache().GiveWay()) {
+  }
+}
+
 void Planner::Release(Sequence& sequence) {
-  if (!sequence.cells.loaded()) swapped_pages_ -= SwapPages(sequence);
+  if (sequence.cells.loaded()) {
+    reuse_.KeepLast(sequence);
+  } else {
+    swapped_pages_ -= SwapPages(sequence);
+  }
   sequence.cells.Clear();
   Unseat(sequence);
   sequence.state = State::kEnded;
@@ -190,8 +298,9 @@ void Planner::Release(Sequence& sequence) {
 }
 
 void Planner::Unseat(Sequence& sequence) {
-  if (sequence.seat >= 0) free_seats_.push_back(sequence.seat);
-  sequence.seat = -1;
+  if (sequence.seat < 0) return;
+  free_seats_.push_back(std::exchange(sequence.seat, -1));
+  recent_queries_ -= sequence.recording.recent_queries;
 }
 
 }  // namespace winnow

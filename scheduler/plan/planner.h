@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
+#include <span>
 #include <vector>
 
 #include "absl/container/btree_set.h"
 #include "cache/page_allocator.h"
 #include "scheduler/plan/forecast.h"
 #include "scheduler/plan/plan.h"
+#include "scheduler/plan/reuse.h"
 #include "scheduler/plan/sequence.h"
 
 namespace winnow {
@@ -19,6 +22,16 @@ class Planner {
     int step_tokens = 0;
     int seats = 0;  // at most `step_tokens`, so that every running sequence has its token
     int64_t swap_pages = 0;
+    // Of all running sequences together; at least Recording::kMostRecentQueries.
+    int recent_queries = std::numeric_limits<int>::max();
+  };
+
+  // Since the start.
+  struct Counts {
+    int64_t admissions = 0;
+    int64_t preemptions = 0;
+    int64_t reuse_queries = 0;  // tokens
+    int64_t reuse_hits = 0;
   };
 
   Planner(const Limits& limits, PageAllocator& pool);
@@ -31,35 +44,56 @@ class Planner {
 
   void PlanStep(Plan& plan);
 
-  // Plans must be completed in order.
+  // Plans must be completed in order, each after the tokens that it sampled have been appended.
   void Complete(const Plan& plan, const CutLengths& lengths);
 
-  int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
+  // Forgets every kept state.
+  void ClearCache();
+
+  std::span<Sequence* const> running() const { return running_; }
+  int waiting() const { return static_cast<int>(waiting_.size()) + following_; }
+  // Those that wait, less the followers that have a seat to come.
+  int queued() const {
+    return waiting() - std::min(following_, static_cast<int>(free_seats_.size()));
+  }
   int64_t swapped_pages() const { return swapped_pages_; }
+  // To running sequences, beyond what they hold.
+  int64_t PromisedPages() const;
+  const Counts& counts() const { return counts_; }
+  const PrefixCache& cache() { return reuse_.cache(); }
 
  private:
   struct ByRank {
     bool operator()(const Sequence* a, const Sequence* b) const { return a->rank < b->rank; }
   };
 
-  bool MakeRoom(Sequence& sequence, int tokens, Plan& plan);
-  void PreemptLowest(Plan& plan);
   void Admit(Plan& plan);
-  bool HasTokensFor(const Sequence& sequence) const;
+  bool MayStart(const Sequence& sequence) const;
+  void Seat(Sequence& sequence, Plan& plan);
+  void Follow(Sequence& sequence, Sequence& leader, Moment wanted);
+  void WakeFollowers(Sequence& leader);
+
+  bool Prepare(Sequence& sequence, int tokens, Plan& plan);
+  bool Unshare(Sequence& sequence, const Candidates& candidates, int ahead, bool all, Plan& plan);
+  template <typename Need>
+  bool MakeRoom(Sequence& sequence, const Need& need, Plan& plan);
+  void PreemptLowest(Plan& plan);
   void Schedule(Sequence& sequence, int tokens, Plan& plan);
-  int64_t Promise(const Sequence& sequence) const;
   void Unseat(Sequence& sequence);
   void Release(Sequence& sequence);
 
   Limits limits_;
   PageAllocator& pool_;
   Forecast forecast_;
-  absl::btree_set<Sequence*, ByRank> waiting_;
-  std::vector<Sequence*> running_;  // by rank
+  Reuse reuse_;
+  absl::btree_set<Sequence*, ByRank> waiting_;  // followers aside
+  std::vector<Sequence*> running_;              // by rank
   std::vector<int> free_seats_;
+  int following_ = 0;
   int ending_ = 0;
+  int recent_queries_ = 0;
   int64_t swapped_pages_ = 0;
+  Counts counts_;
 };
 
 }  // namespace winnow

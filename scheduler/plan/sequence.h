@@ -6,9 +6,11 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "cache/cell_table.h"
 #include "compression/policy.h"
+#include "scheduler/plan/lineage.h"
 
 namespace winnow {
 
@@ -24,9 +26,16 @@ struct Rank {
   auto operator<=>(const Rank&) const = default;
 };
 
+// What a sequence held once a step was done.
+struct Footprint {
+  int computed = 0;
+  int64_t pages = 0;
+  int64_t peak_pages = 0;
+};
+
 // A request as the planner sees it: a few lengths, with
 //   computed <= known <= max_length.
-// Only the planner changes it.
+// Only the planner changes it, but for `tokens` and `lockstep`.
 struct Sequence {
   enum class State : uint8_t {
     kWaiting,
@@ -35,14 +44,37 @@ struct Sequence {
     kEnded,   // it holds nothing, and may be destroyed
   };
 
-  Sequence(Rank rank, int prompt_length, int max_length, std::unique_ptr<Policy> policy,
+  // What belongs to its present cells, and starts over with them.
+  struct Progress {
+    int epoch = 0;  // cuts done
+    bool ragged = false;
+    bool cut_open = false;        // the next cut's pages are its own, and may have been written
+    bool tail_borrowed = false;   // its last pages are another's, and it may not append to them
+    bool foreign_scores = false;  // its entries may carry another policy's scores
+    int64_t owed_pages = 0;       // promised to it for copies of shared pages
+    Moment kept;                  // the latest that the prefix cache was given
+    int settled_keep = -1;        // the epoch whose last keep is done
+    std::optional<int> stop;      // its next chunk ends here, for the state to be kept
+  };
+
+  Sequence(Rank rank, std::vector<TokenId> prompt, int max_length, std::unique_ptr<Policy> policy,
            int cell_count, PageAllocator& allocator)
       : rank(rank),
+        prompt_length(static_cast<int>(prompt.size())),
         max_length(max_length),
         policy(std::move(policy)),
+        recording(this->policy->recording()),
+        tokens(std::move(prompt)),
         known(prompt_length),
         cells(cell_count, allocator),
         cut(this->policy->NextCut(0)) {}
+
+  Moment moment() const { return {progress.epoch, computed}; }
+
+  // The cut that ends one of the lineage's epochs.
+  std::optional<Cut> CutAfter(int epoch) const {
+    return policy->NextCut(lineage->epochs()[epoch].start);
+  }
 
   // The replays that must run before it goes on.
   std::span<const Replay> due_replays() const {
@@ -53,30 +85,41 @@ struct Sequence {
   int ready() const {
     if (!due_replays().empty()) return static_cast<int>(due_replays()[0].tokens.size()) - replayed;
     // An answer's last token is never run.
-    if (known == max_length) return 0;
-    return std::min(known, cut ? cut->position : known) - computed;
+    if (known == max_length || (lockstep && std::ssize(tokens) < known)) return 0;
+    return std::min({known, cut ? cut->position : known, progress.stop.value_or(known)}) - computed;
   }
 
   // It has run its cut's position and replays, and sits out until the new lengths are read.
   bool cutting() const { return cut && cut->position == computed && cut->replays.empty(); }
 
   Rank rank;
+  int prompt_length;
   int max_length;  // the prompt and the longest answer
   std::unique_ptr<const Policy> policy;
-  int64_t record_pages = 0;  // the room that its recent queries take in swap
+  Recording recording;
+  int64_t record_pages = 0;        // the room that its recent queries take in swap
+  std::optional<Lineage> lineage;  // without one, it neither reuses nor leaves anything
+  std::vector<TokenId> tokens;     // the prompt, and the answer as far as the host has read it
+  bool lockstep = false;           // it runs no token that the host has not read
 
   State state = State::kWaiting;
   int known;         // tokens, counting one that a planned step will sample
   int computed = 0;  // tokens, counting those of planned steps
   CellTable cells;   // not loaded while it is swapped out
-  bool ragged = false;
+  Progress progress;
   std::optional<Cut> cut;  // the next, less the replays that have run
   int replayed = 0;        // tokens of the first of those that are left
   int seat = -1;           // while it runs, its index among those that may run at once
   int steps_in_flight = 0;
 
+  Sequence* leader = nullptr;        // it waits for that one to compute their common prefix
+  std::vector<Sequence*> followers;  // those that wait for this one
+  Moment awaited;                    // the earliest that one of them wants
+
+  Footprint settled;  // as of its last completed step
   int64_t peak_pages = 0;
   int preemptions = 0;
+  int cached_tokens = 0;
 };
 
 inline Rank Rank::Of(double arrival_seconds, int priority, uint64_t serial) {

@@ -1,17 +1,16 @@
-file(GLOB twin_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/reference/*.cc)
-winnow_library(twins SOURCES ${twin_sources} PUBLIC hwy::hwy)
-
 get_target_property(targets winnow_kernels COMPILE_DEFINITIONS)
 add_library(kernel_cases OBJECT forward_test.cc eviction_test.cc)
-target_link_libraries(kernel_cases PUBLIC winnow_twins absl::function_ref GTest::gtest)
+target_link_libraries(kernel_cases PUBLIC winnow_selftest hwy::hwy absl::function_ref GTest::gtest)
 target_compile_definitions(kernel_cases PRIVATE ${targets})
 winnow_test(kernels SOURCES thread_pool_test.cc LIBRARIES kernel_cases winnow_kernels)
 
 # The code that multiplies bfloat16 in pairs, with its instruction emulated, so that a processor
 # without AVX-512 tests it too.
 get_target_property(sources winnow_kernels SOURCES)
-winnow_library(pair_kernels SOURCES ${sources} PUBLIC hwy::hwy absl::function_ref)
+winnow_library(pair_kernels SOURCES ${sources} PUBLIC winnow_host_kernels hwy::hwy absl::function_ref)
 target_compile_definitions(winnow_pair_kernels PRIVATE WINNOW_EMULATE_PAIR_DOT HWY_COMPILE_ONLY_STATIC)
 add_executable(pair_kernels_test)
 target_link_libraries(pair_kernels_test PRIVATE kernel_cases winnow_pair_kernels GTest::gmock_main)
 add_test(NAME pair_kernels COMMAND pair_kernels_test --gtest_filter=*/SSE2_bfloat16)
+
+add_subdirectory(cuda)

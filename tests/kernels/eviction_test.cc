@@ -76,7 +76,7 @@ TEST_P(Eviction, ReconstructionScoreMatches) {
         }
       }
       auto* device_gram = cpu_.Allocate<float>(gram.size());
-      cpu_.Copy(gram.data(), gram.size() * sizeof(float), device_gram);
+      cpu_.Upload(gram.data(), gram.size() * sizeof(float), device_gram);
       const ReconstructionArgs args{.replayed = 25,
                                     .chunk_distance = 50,
                                     .chunk_entries = 37,

@@ -13,6 +13,7 @@
 #include "gtest/gtest.h"
 #include "hwy/targets.h"
 #include "kernels/cpu/cpu_kernels.h"
+#include "kernels/element.h"
 #include "kernels/reference/dense.h"
 #include "kernels/reference/reference_kernels.h"
 

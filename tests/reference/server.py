@@ -120,12 +120,12 @@ class Stream:
 
 
 class Server:
-    def __init__(self, model, *flags, predictor=None, **variables):
+    def __init__(self, model, *flags, predictor=None, program="winnow", **variables):
         self.folder = model
         self.predictor = predictor
         self._streams = []
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [BIN / "winnow", "serve", "--model", model, "--grpc-port", 0, "--http-port", 0]
+        command = [BIN / program, "serve", "--model", model, "--grpc-port", 0, "--http-port", 0]
         if predictor:
             command += ["--kvzap", predictor]
         self.process = subprocess.Popen(

@@ -25,10 +25,11 @@ absl::Status Probe(const EngineOptions& options) {
   Planner planner(served->capacity.planner, pool);
   Runner runner(*served);
   planner.Add(*request);
-  Plan plan;
-  for (planner.PlanStep(plan); !plan.empty(); planner.PlanStep(plan)) {
-    runner.Submit(plan);
-    planner.Complete(plan, runner.Collect().lengths);
+  Step step;
+  for (planner.PlanStep(step.plan); !step.plan.empty(); planner.PlanStep(step.plan)) {
+    runner.Submit(step);
+    runner.Collect(step);
+    planner.Complete(step.plan, step.lengths);
   }
 
   nlohmann::json out;

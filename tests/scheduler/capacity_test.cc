@@ -12,7 +12,7 @@ constexpr int64_t kPageBytes = 4096;
 
 absl::StatusOr<Capacity> Choose(const EngineOptions& options, int64_t available_mib) {
   return Capacity::Choose(options, {.layers = 32, .kv_heads = 5, .max_positions = 8192}, kPageBytes,
-                          available_mib * kMiB);
+                          {available_mib * kMiB});
 }
 
 TEST(Capacity, DefaultsAreFourGibibytesEachOnALargeMachine) {
@@ -29,6 +29,22 @@ TEST(Capacity, DefaultsTogetherFitASmallOne) {
     EXPECT_LE(taken, available - 400);
     EXPECT_GE(taken, (available - 400) * 9 / 10);
   }
+}
+
+TEST(Capacity, OnAGpuThePoolTakesItsShareOfTheCard) {
+  const ModelConfig config{
+      .layers = 36, .heads = 32, .kv_heads = 8, .head_dim = 128, .max_positions = 40960};
+  const auto choose = [&](double share, int64_t free_mib) {
+    EngineOptions options;
+    options.gpu_memory_utilization = share;
+    return Capacity::Choose(options, config, 8192,
+                            {9000 * kMiB, DeviceMemory{free_mib * kMiB, 80000 * kMiB}});
+  };
+  // 60,000 are free, less 8,000 spared, 1,224 of queries and 768 of scratch; a page has 1/64 more.
+  EXPECT_EQ(choose(0.9, 60000)->pool_pages * 8192 / kMiB, 50008 * 64 / 65);
+  EXPECT_EQ(choose(0.9, 60000)->planner.swap_pages * 8192, 4096 * kMiB);
+  EXPECT_THAT(choose(0.9, 9000).status().message(), HasSubstr("--gpu-memory-utilization"));
+  EXPECT_TRUE(choose(1, 9000).ok());
 }
 
 TEST(Capacity, SeatsNeverOutnumberAStepsTokens) {

@@ -11,10 +11,6 @@ namespace {
 using Job = Simulation::Job;
 using Rule = Selection::Rule;
 
-constexpr int64_t PagesFor(int tokens) {
-  return int64_t{Simulation::kCells} * CeilDiv(tokens, kPageEntries);
-}
-
 // Holds at most 64 entries.
 std::unique_ptr<Policy> SmallBudget() {
   return std::make_unique<FakePolicy>(64, 32, Selection{.quota = 29});
@@ -128,7 +124,7 @@ TEST(Planner, AdmissionLearnsWhatAThresholdKeeps) {
     simulation.RunToEnd();
     for (int i = 0; i < 20; ++i) simulation.Add(800, 20, zap());
     simulation.Step();
-    return simulation.planner().running();
+    return simulation.running();
   };
   EXPECT_EQ(admitted_at_once(false), 2);
   EXPECT_GE(admitted_at_once(true), 15);

@@ -6,6 +6,8 @@
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -17,30 +19,52 @@ namespace winnow {
 // Cuts every `period` positions from `first`, after its replays.
 class FakePolicy final : public Policy {
  public:
-  FakePolicy(int first, int period, Selection selection, const std::vector<int>& replays = {})
-      : first_(first), period_(period), selection_(selection) {
-    for (const int length : replays) replays_.push_back({std::vector<TokenId>(length)});
+  FakePolicy(int first, int period, Selection selection, const std::vector<int>& replays = {},
+             Recording recording = {})
+      : first_(first), period_(period), selection_(selection), recording_(recording) {
+    for (const int length : replays) {
+      replays_.push_back({std::vector<TokenId>(length)});
+      maker_ += std::to_string(length) + " ";
+    }
+    maker_ +=
+        std::to_string(recording.recent_queries) + (recording.predictions ? " predicted" : "");
   }
+
+  Recording recording() const override { return recording_; }
 
   std::optional<Cut> NextCut(int last) const override {
     if (last > 0 && period_ == 0) return std::nullopt;
     const int position = last == 0 ? first_ : last + period_;
-    return Cut{
-        position, {.span = position, .spared_first = 1, .spared_last = 2}, selection_, replays_};
+    return Cut{.position = position,
+               .candidates = {.span = position,
+                              .spared_first = first_ % 7 == 0 ? 21 : 1,
+                              .spared_last = 2},
+               .selection = selection_,
+               .replays = replays_,
+               .recent_queries = std::min(recording_.recent_queries, position),
+               .maker = maker_};
   }
 
  private:
   int first_;
   int period_;
   Selection selection_;
+  Recording recording_;
   std::vector<Replay> replays_;
+  std::string maker_;
 };
 
-// A planner and a fake runner. The runner's pool holds a tag for each entry, and a token is a hash
-// of all that its request can see: a lost, stale or foreign entry changes the answer.
+// A planner and a fake runner. The runner's pool holds a tag and a score for each entry, and a
+// token is a hash of all that its request can see: a lost, stale or foreign entry changes the
+// answer.
 class Simulation {
  public:
   static constexpr int kCells = 3;
+
+  struct Entry {
+    uint64_t tag = 0;
+    uint64_t score = 0;
+  };
 
   struct Job : Sequence {
     using Sequence::Sequence;
@@ -48,7 +72,10 @@ class Simulation {
     std::vector<uint64_t> answer;
     bool outgrew = false;
     int admitted_at = -1;
-    std::vector<uint64_t> swapped;
+    int tokens_run = 0;  // replays aside
+    uint64_t salt = 0;
+    std::set<int> queries;  // the positions that it has run itself
+    std::vector<Entry> swapped;
   };
 
   // Results are read `lag` steps late.
@@ -57,14 +84,27 @@ class Simulation {
         lag_(lag),
         pool_(pages),
         planner_(limits, pool_),
-        tags_(pages * kPageEntries) {}
+        entries_(pages * kPageEntries),
+        drawn_(limits.seats) {}
 
+  // A job that takes no part in reuse.
   Job& Add(int prompt, int max_tokens, std::unique_ptr<Policy> policy = std::make_unique<Policy>(),
            int priority = 0) {
-    Job& job = jobs_.emplace_back(Rank::Of(steps_, priority, jobs_.size()), prompt,
-                                  prompt + max_tokens, std::move(policy), kCells, pool_);
+    Job& job = Add(Prompt{std::vector<TokenId>(prompt)}, max_tokens, std::move(policy), priority);
+    job.lineage.reset();
+    return job;
+  }
+
+  Job& Add(const Prompt& prompt, int max_tokens,
+           std::unique_ptr<Policy> policy = std::make_unique<Policy>(), int priority = 0,
+           const std::string& salt = "") {
+    Job& job =
+        jobs_.emplace_back(Rank::Of(steps_, priority, jobs_.size()), prompt.tokens,
+                           prompt.tokens.size() + max_tokens, std::move(policy), kCells, pool_);
     job.stop_after = max_tokens;
-    job.record_pages = prompt % 3;
+    job.record_pages = prompt.tokens.size() % 3;
+    job.salt = std::hash<std::string>()(salt);
+    job.lineage.emplace(salt, prompt, *job.policy);
     planner_.Add(job);
     return job;
   }
@@ -77,9 +117,13 @@ class Simulation {
       outgrown->outgrew = true;
       planner_.End(*outgrown);
     }
-    peak_running_ = std::max(peak_running_, planner_.running());
-    EXPECT_LE(planner_.running(), limits_.seats);
+    peak_running_ = std::max(peak_running_, running());
+    EXPECT_LE(running(), limits_.seats);
     EXPECT_LE(planner_.swapped_pages(), limits_.swap_pages);
+    EXPECT_LE(planner_.cache().words(), planner_.cache().most_words());
+    int queries = 0;
+    for (const Sequence* job : planner_.running()) queries += job->recording.recent_queries;
+    EXPECT_LE(queries, limits_.recent_queries);
     if (in_flight_.size() > lag_) Collect();
     ++steps_;
   }
@@ -92,10 +136,13 @@ class Simulation {
       Step();
     }
     EXPECT_EQ(pool_.used(), 0);
+    EXPECT_EQ(planner_.waiting(), 0);
     EXPECT_EQ(planner_.swapped_pages(), 0);
   }
 
   Planner& planner() { return planner_; }
+  const PageAllocator& pool() const { return pool_; }
+  int running() const { return static_cast<int>(planner_.running().size()); }
   int steps() const { return steps_; }
   int peak_running() const { return peak_running_; }
 
@@ -110,24 +157,14 @@ class Simulation {
     const uint64_t product = (a ^ (b + 0x9E3779B97F4A7C15)) * 0xD6E8FEB86659FD93;
     return product ^ (product >> 29);
   }
+  static Job& JobOf(Sequence* sequence) { return *static_cast<Job*>(sequence); }
+  static TokenId TokenOf(uint64_t hash) { return hash % 50000; }
+
+  Entry* Page(PageId page) { return &entries_.at(static_cast<size_t>(page) * kPageEntries); }
 
   void Run(InFlight& step) {
     const Plan& plan = step.plan;
-    EXPECT_TRUE(plan.swaps_out.empty() || plan.swaps_in.empty());
-    for (const Plan::Transfer& out : plan.swaps_out) {
-      std::vector<uint64_t>& swapped = static_cast<Job*>(out.sequence)->swapped;
-      swapped.clear();
-      for (const PageId page : out.pages) {
-        std::copy_n(&tags_[page * kPageEntries], kPageEntries, std::back_inserter(swapped));
-      }
-    }
-    for (const Plan::Transfer& in : plan.swaps_in) {
-      const std::vector<uint64_t>& swapped = static_cast<Job*>(in.sequence)->swapped;
-      ASSERT_EQ(swapped.size(), in.pages.size() * kPageEntries);
-      for (size_t i = 0; i < swapped.size(); ++i) {
-        tags_[in.pages[i / kPageEntries] * kPageEntries + i % kPageEntries] = swapped[i];
-      }
-    }
+    for (const Plan::Move& move : plan.moves) Carry(move);
     int tokens = 0;
     std::map<int, Sequence*> seats;
     for (const Plan::Chunk& chunk : plan.chunks) {
@@ -137,49 +174,89 @@ class Simulation {
     }
     EXPECT_LE(tokens, limits_.step_tokens);
     for (const Plan::Chunk& chunk : plan.chunks) {
-      if (chunk.samples)
-        step.tokens.emplace_back(static_cast<Job*>(chunk.sequence), HashOf(chunk.cells));
+      if (!chunk.samples) continue;
+      step.tokens.emplace_back(&JobOf(chunk.sequence), HashOf(chunk.cells));
+      drawn_[chunk.seat] = TokenOf(step.tokens.back().second);
     }
     for (const Plan::Eviction& eviction : plan.evictions) step.lengths.push_back(Evict(eviction));
   }
 
-  void Store(const Plan::Chunk& chunk) {
-    Job& job = *static_cast<Job*>(chunk.sequence);
-    if (job.admitted_at < 0) job.admitted_at = steps_;
-    for (int cell = 0; cell < kCells; ++cell) {
-      for (int i = 0; i < chunk.count; ++i) {
-        const int entry = chunk.cells.Length(cell) - chunk.count + i;
-        const uint64_t previous =
-            entry > 0 ? tags_.at(chunk.cells.Slot(cell, entry - 1)) : job.max_length + cell;
-        tags_.at(chunk.cells.Slot(cell, entry)) =
-            Mix(previous, 2 * (chunk.position + i) + (chunk.replay ? 1 : 0));
+  void Carry(const Plan::Move& move) {
+    Job& job = JobOf(move.sequence);
+    using enum Plan::Move::Kind;
+    if (move.kind == kDiscard) job.queries.clear();
+    if (move.kind == kSwapOut) job.swapped.resize(move.pages.size() * kPageEntries);
+    for (size_t i = 0; i < move.pages.size(); ++i) {
+      ASSERT_EQ(job.swapped.size(), move.pages.size() * kPageEntries);
+      Entry* outside = &job.swapped[i * kPageEntries];
+      move.kind == kSwapOut ? std::copy_n(Page(move.pages[i]), kPageEntries, outside)
+                            : std::copy_n(outside, kPageEntries, Page(move.pages[i]));
+    }
+    for (const auto [from, to] : move.copies) {
+      for (int i = 0; i < kPageEntries; ++i) {
+        Page(to)[i] = {Page(from)[i].tag, job.recording.predictions ? Page(from)[i].score : 0};
       }
     }
+  }
+
+  void Store(const Plan::Chunk& chunk) {
+    Job& job = JobOf(chunk.sequence);
+    if (job.admitted_at < 0) job.admitted_at = steps_;
+    for (int i = 0; i < chunk.count; ++i) {
+      const int position = chunk.position + i;
+      const TokenId token = chunk.replay                        ? 0
+                            : position < std::ssize(job.tokens) ? job.tokens[position]
+                                                                : drawn_[chunk.seat];
+      for (int cell = 0; cell < kCells; ++cell) {
+        const int entry = chunk.cells.Length(cell) - chunk.count + i;
+        const uint64_t previous =
+            entry > 0 ? entries_.at(chunk.cells.Slot(cell, entry - 1)).tag : job.salt + cell;
+        const uint64_t tag = Mix(Mix(previous, token), position);
+        entries_.at(chunk.cells.Slot(cell, entry)) = {tag,
+                                                      job.recording.predictions ? tag % 97 : 0};
+        // A replay raises the score of a candidate as it goes.
+        if (!chunk.replay) continue;
+        const int length = chunk.cells.Length(cell) - chunk.replayed - chunk.count;
+        const int first = job.cut->candidates.Begin(length);
+        if (first < length) ++entries_[chunk.cells.Slot(cell, first)].score;
+      }
+      if (!chunk.replay) job.queries.insert(position);
+    }
+    job.tokens_run += chunk.replay ? 0 : chunk.count;
   }
 
   uint64_t HashOf(const Cells& cells) const {
     uint64_t hash = 0;
     for (int cell = 0; cell < kCells; ++cell) {
-      for (int i = 0; i < cells.Length(cell); ++i) hash = Mix(hash, tags_[cells.Slot(cell, i)]);
+      for (int i = 0; i < cells.Length(cell); ++i)
+        hash = Mix(hash, entries_[cells.Slot(cell, i)].tag);
     }
     return hash;
   }
 
   // Across cells, the first gives its quota to the last. A threshold keeps that share of entries.
+  // Every candidate that stays is rewritten, by its score and the policy.
   std::vector<int32_t> Evict(const Plan::Eviction& eviction) {
-    const auto& [position, candidates, selection, replays, scorer] = eviction.cut;
+    const Cut& cut = eviction.cut;
+    for (int back = 1; back <= cut.recent_queries; ++back) {
+      EXPECT_TRUE(JobOf(eviction.sequence).queries.contains(cut.position - back));
+    }
+    const Selection& selection = cut.selection;
     std::vector<int32_t> lengths;
     for (int cell = 0; cell < kCells; ++cell) {
       const int length = eviction.cells.Length(cell);
+      const int end = cut.candidates.End(length);
       const int quota =
           selection.quota * (selection.rule == Selection::Rule::kAcrossCells ? cell : 1);
-      int kept = candidates.Begin(length);
+      int kept = cut.candidates.Begin(length);
       for (int i = kept; i < length; ++i) {
-        const uint64_t tag = tags_[eviction.cells.Slot(cell, i)];
+        Entry entry = entries_[eviction.cells.Slot(cell, i)];
+        entry.tag = Mix(Mix(entry.tag, entry.score), std::hash<std::string_view>()(cut.maker));
+        if (!JobOf(eviction.sequence).recording.predictions) entry.score = 0;
         const bool stays = selection.rule == Selection::Rule::kThreshold
-                               ? Mix(tag, position) % 100 < 100 * selection.threshold
-                               : i >= candidates.End(length) - quota;
-        if (stays || i >= candidates.End(length)) tags_[eviction.cells.Slot(cell, kept++)] = tag;
+                               ? entry.tag % 100 < 100 * selection.threshold
+                               : i >= end - quota;
+        if (stays || i >= end) entries_[eviction.cells.Slot(cell, kept++)] = entry;
       }
       lengths.push_back(kept);
     }
@@ -188,10 +265,11 @@ class Simulation {
 
   void Collect() {
     const InFlight& step = in_flight_.front();
+    for (const auto& [job, hash] : step.tokens) job->tokens.push_back(TokenOf(hash));
     planner_.Complete(step.plan, step.lengths);
-    for (const auto& [job, token] : step.tokens) {
+    for (const auto& [job, hash] : step.tokens) {
       if (job->state >= Sequence::State::kEnding) continue;  // a token past its end
-      job->answer.push_back(token);
+      job->answer.push_back(hash);
       if (std::ssize(job->answer) == job->stop_after) planner_.End(*job);
     }
     in_flight_.pop_front();
@@ -201,11 +279,16 @@ class Simulation {
   size_t lag_;
   PageAllocator pool_;
   Planner planner_;
-  std::vector<uint64_t> tags_;
+  std::vector<Entry> entries_;
+  std::vector<TokenId> drawn_;  // by seat
   std::deque<Job> jobs_;
   std::deque<InFlight> in_flight_;
   int steps_ = 0;
   int peak_running_ = 0;
 };
+
+constexpr int64_t PagesFor(int tokens) {
+  return int64_t{Simulation::kCells} * CeilDiv(tokens, kPageEntries);
+}
 
 }  // namespace winnow

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "kernels/cuda/card.h"
+#include "kernels/cuda/libraries.h"
+#include "kernels/cuda/stream.h"
+#include "kernels/cuda/swapper.h"
+#include "kernels/kernels.h"
+
+namespace winnow::gpu {
+
+// One row of the bound batch, as kernels see it.
+struct Row {
+  Cells cells;           // up to and including its own entry; `count` is 0 for padding
+  RecentQueries recent;  // `count` is 0 unless its queries are kept
+  int position = 0;
+  bool predicted = false;
+};
+
+// The kernels for NVIDIA GPUs. Matrices, the pool and recent queries are bfloat16.
+//
+// A decode step's kernels read all that varies from the bound rows on the device, so one graph
+// serves every batch of its size.
+class CudaKernels final : public Kernels {
+ public:
+  CudaKernels(const Options& options, std::unique_ptr<Libraries> libraries);
+
+  // cuda_kernels.cu
+  std::string Name() const override;
+  bool IsHost() const override { return false; }
+  DeviceMemory MeasureMemory() override { return stream_.MeasureMemory(); }
+  using Kernels::Allocate;
+  void* Allocate(size_t bytes) override { return stream_.Allocate(bytes); }
+  Lease Borrow(size_t bytes) override { return stream_.Borrow(bytes); }
+  void Upload(const void* host, size_t bytes, void* to) override;
+  void Download(const void* from, size_t bytes, void* host) override;
+  void Move(const void* from, size_t bytes, void* to) override;
+  void Apply(std::span<const Patch> patches) override;
+  Ticket Mark() override { return stream_.Mark(); }
+  void Await(Ticket ticket) override { stream_.Await(ticket); }
+  void Time(const std::function<void()>& work, double& seconds) override {
+    stream_.Time(work, seconds);
+  }
+  int RepeatedRows(int rows) const override;
+  void Repeat(const PassKey& key, const std::function<void()>& pass) override;
+  void Bind(const Heads& heads, std::span<const Segment> segments, int rows) override;
+
+  void CopyPages(const PagePool& pool, std::span<const PageCopy> copies,
+                 bool with_scores) override {
+    gpu::CopyPages(stream_, pool, pool, copies, with_scores);
+  }
+  void ReserveSwap(size_t bytes) override { swapper_.Reserve(bytes); }
+  std::unique_ptr<Parcel> SwapOut(const SwapSet& set) override { return swapper_.SwapOut(set); }
+  void SwapIn(std::unique_ptr<Parcel> parcel, const SwapSet& set) override {
+    swapper_.SwapIn(std::move(parcel), set);
+  }
+
+  // matmul.cu
+  Matrix PackMatrix(const Matrix& host) override;
+  void Embed(const Matrix& table, std::span<const uint32_t> tokens, float* out) override;
+  void Multiply(const Matrix& matrix, const float* in, int rows, Epilogue epilogue,
+                float* out) override;
+
+  // rows.cu
+  void FeedTokens(std::span<uint32_t> tokens, const uint32_t* drawn) override;
+  void ComputeRotations(std::span<const Segment> segments, const Frequencies& frequencies,
+                        float* out) override;
+  void RmsNorm(const float* in, int rows, int width, const float* weight, float epsilon,
+               float* out) override;
+  void RotateAndStore(const LayerBatch& batch, const StoreArgs& args) override;
+
+  // paged_attention.cu
+  void Attend(const LayerBatch& batch, float* out) override;
+
+  // rkv_score.cu
+  void ScoreRkv(const CacheView& cache, int span, int window, float mix_lambda) override;
+
+  // attention_scores.cu
+  void ScoreWindow(const CacheView& cache, int span, int queries) override;
+  void ScoreReconstruction(const LayerBatch& batch, const Segment& segment,
+                           const ReconstructionArgs& args) override;
+
+  // evict.cu
+  void Evict(const CacheView& cache, const Candidates& candidates, const Selection& selection,
+             std::span<int32_t> lengths) override;
+  void CountHolders(const PagePool& pool, const Cells& cells, std::span<int32_t> holders) override;
+
+  // logits.cu
+  void ReadLogits(std::span<LogitsRow> rows, int width, int drawable) override;
+
+ private:
+  // A longer segment's attention is LibTorch's.
+  static constexpr int kMostPagedRows = 4;
+
+  // paged_attention.cu
+  void PlanPages(const Heads& heads, int layers);
+  // flash_attention.cu
+  void AttendLong(const LayerBatch& batch, float* out, uint16_t* narrow);
+
+  // LibTorch's products take bfloat16. So a kernel that feeds one writes its output twice: to
+  // `out`, and narrowed to what this returns. That stands for `out` until anything else is written.
+  uint16_t* NarrowTwin(const float* out, size_t count);
+  void ForgetTwin() { twin_of_ = {}; }
+
+  // Scratch for scoring, for as many cells at a time as it holds: calls `work(scratch, first,
+  // count)`.
+  template <typename Entry, typename Work>
+  void InCellGroups(int cells, int entries, const Work& work) {
+    const size_t cell_bytes = sizeof(Entry) * entries;
+    const size_t room = options_.cramped ? 2 * cell_bytes : size_t{128} << 20;
+    const int group = static_cast<int>(std::clamp<size_t>(room / cell_bytes, 1, cells));
+    auto* scratch = reinterpret_cast<Entry*>(scratch_.Reserve(group * cell_bytes));
+    for (int first = 0; first < cells; first += group) {
+      work(scratch, first, std::min(group, cells - first));
+    }
+  }
+
+  Options options_;
+  Stream stream_;
+  std::unique_ptr<Libraries> libraries_;
+  Swapper swapper_;
+
+  std::vector<Row> host_rows_;
+  std::vector<int32_t> host_paged_;
+  Buffer<Row> rows_{stream_, true};
+  Buffer<int32_t> paged_{stream_, true};  // the rows that the paged kernel attends for
+  // [layers][paged rows * kv + 1]: the pages of the cells before each.
+  Buffer<int32_t> page_offsets_{stream_, true};
+  Buffer<float> partials_{stream_, true};
+  Buffer<uint16_t> narrow_{stream_, true};
+  std::span<const float> twin_of_;
+  Buffer<float> product_{stream_, true};
+  Buffer<std::byte> scratch_{stream_, false};
+};
+
+// The same cells, by their mirror.
+inline Cells OnDevice(const Cells& cells) {
+  return {cells.count, cells.mirror + cells.count, cells.mirror, cells.appended};
+}
+
+inline CacheView OnDevice(CacheView cache) {
+  cache.cells = OnDevice(cache.cells);
+  return cache;
+}
+
+// Calls `function` with the head size as a constant.
+template <typename Function>
+void WithHeadSize(int dim, const Function& function) {
+  dim == 64 ? function(std::integral_constant<int, 64>())
+            : function(std::integral_constant<int, 128>());
+}
+
+}  // namespace winnow::gpu

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+namespace winnow::gpu {
+
+// What the CUDA kernels leave to LibTorch. Arrays are on the device, dense, and bfloat16 where they
+// are 16 bits wide.
+class Libraries {
+ public:
+  struct Product {
+    const uint16_t* in;       // [rows][inputs]
+    const uint16_t* weights;  // [outputs][inputs]
+    int rows;
+    int inputs;
+    int outputs;
+    float* out;  // [rows][outputs]
+  };
+
+  // Sequences of several lengths, each with `group` query heads and one KV head.
+  struct Attention {
+    const uint16_t* queries;  // [total_queries][group][dim]
+    const uint16_t* keys;     // [total_keys][dim]
+    const uint16_t* values;
+    const int32_t* query_offsets;  // [sequences + 1]
+    const int32_t* key_offsets;
+    int sequences;
+    int total_queries;
+    int total_keys;
+    int longest_queries;
+    int longest_keys;
+    int group;
+    int dim;
+    bool causal;  // a sequence's last query sees its last key
+  };
+  // For work that is queued before the next call of Attend.
+  struct Attended {
+    const uint16_t* out;    // as the queries
+    const float* log_sums;  // [group][total_queries]: the natural log of Σ exp(q·k/√dim)
+  };
+
+  virtual ~Libraries() = default;
+
+  // From its second call with a shape, it can be captured in a graph.
+  virtual void Multiply(const Product& product, cudaStream_t stream) = 0;
+  virtual Attended Attend(const Attention& attention, cudaStream_t stream) = 0;
+};
+
+}  // namespace winnow::gpu

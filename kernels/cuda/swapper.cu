@@ -1,0 +1,131 @@
+#include "kernels/cuda/swapper.h"
+
+#include "kernels/cuda/block.cuh"
+
+namespace winnow::gpu {
+namespace {
+
+__global__ void CopyPagesKernel(PagePool from, PagePool to, const PageCopy* copies, int count,
+                                bool with_scores) {
+  for (int i = BlockX() * Warps() + Warp(); i < count; i += BlocksX() * Warps()) {
+    const PageCopy copy = copies[i];
+    const auto* source = reinterpret_cast<const uint4*>(from.Keys<Bf16>(copy.from));
+    auto* target = reinterpret_cast<uint4*>(to.Keys<Bf16>(copy.to));
+    const int vectors = source == target ? 0 : static_cast<int>(from.page_bytes() / sizeof(uint4));
+#pragma unroll 8
+    for (int j = Lane(); j < vectors; j += kWarp) target[j] = source[j];
+    if (Lane() >= kPageEntries) continue;
+    const int64_t from_slot = int64_t{copy.from} * kPageEntries + Lane();
+    const int64_t to_slot = int64_t{copy.to} * kPageEntries + Lane();
+    to.positions[to_slot] = from.positions[from_slot];
+    to.scores[to_slot] = with_scores ? from.scores[from_slot] : 0;
+  }
+}
+
+}  // namespace
+
+void CopyPages(Stream& stream, const PagePool& from, const PagePool& to,
+               std::span<const PageCopy> copies, bool with_scores) {
+  stream.LaunchOver(copies.size() * kWarp, CopyPagesKernel, from, to, stream.Stage(copies),
+                    copies.size(), with_scores);
+}
+
+class Swapper::PinnedParcel final : public Parcel {
+ public:
+  explicit PinnedParcel(Swapper& owner) : owner_(owner) {}
+  ~PinnedParcel() override {
+    owner_.free_chunks_.insert(owner_.free_chunks_.end(), chunks.begin(), chunks.end());
+  }
+
+  std::vector<std::byte*> chunks;
+
+ private:
+  Swapper& owner_;
+};
+
+Swapper::Swapper(Stream& stream, size_t chunk_bytes) : stream_(stream), chunk_bytes_(chunk_bytes) {
+  Check(cudaStreamCreateWithFlags(&bus_, cudaStreamNonBlocking));
+  for (Relay& relay : relays_) {
+    relay.memory = static_cast<std::byte*>(stream.Allocate(chunk_bytes));
+    Check(cudaEventCreateWithFlags(&relay.last_use, cudaEventDisableTiming));
+    Check(cudaEventRecord(relay.last_use, stream.get()));
+  }
+}
+
+Swapper::~Swapper() {
+  Check(cudaStreamSynchronize(bus_));
+  for (const Relay& relay : relays_) Check(cudaEventDestroy(relay.last_use));
+  for (void* memory : pinned_) Check(cudaFreeHost(memory));
+  Check(cudaStreamDestroy(bus_));
+}
+
+void Swapper::Reserve(size_t bytes) {
+  if (bytes == 0) return;
+  const size_t size = RoundUp(bytes, chunk_bytes_);
+  void* memory = nullptr;
+  Check(cudaMallocHost(&memory, size));
+  pinned_.push_back(memory);
+  for (size_t offset = 0; offset < size; offset += chunk_bytes_) {
+    free_chunks_.push_back(static_cast<std::byte*>(memory) + offset);
+  }
+}
+
+std::unique_ptr<Parcel> Swapper::SwapOut(const SwapSet& set) {
+  auto parcel = std::make_unique<PinnedParcel>(*this);
+  ForEachChunk(set, [&](size_t bytes, const Mover& move) {
+    if (free_chunks_.empty()) Reserve(1);  // parcels' last chunks are not full
+    std::byte* chunk = parcel->chunks.emplace_back(free_chunks_.back());
+    free_chunks_.pop_back();
+    Relay& relay = NextRelay();
+    Use(relay, stream_.get(), [&] { move(relay.memory, true); });
+    Use(relay, bus_,
+        [&] { Check(cudaMemcpyAsync(chunk, relay.memory, bytes, cudaMemcpyDeviceToHost, bus_)); });
+  });
+  return parcel;
+}
+
+void Swapper::SwapIn(std::unique_ptr<Parcel> parcel, const SwapSet& set) {
+  auto chunk = static_cast<PinnedParcel&>(*parcel).chunks.begin();
+  ForEachChunk(set, [&](size_t bytes, const Mover& move) {
+    Relay& relay = NextRelay();
+    Use(relay, bus_, [&] {
+      Check(cudaMemcpyAsync(relay.memory, *chunk++, bytes, cudaMemcpyHostToDevice, bus_));
+    });
+    Use(relay, stream_.get(), [&] { move(relay.memory, false); });
+  });
+}
+
+void Swapper::ForEachChunk(const SwapSet& set,
+                           const std::function<void(size_t, const Mover&)>& visit) {
+  const size_t chunk_pages = chunk_bytes_ / set.pool.stored_page_bytes();
+  for (size_t first = 0; first < set.pages.size(); first += chunk_pages) {
+    const int count = static_cast<int>(std::min(chunk_pages, set.pages.size() - first));
+    visit(count * set.pool.stored_page_bytes(), [&](std::byte* relay, bool outward) {
+      const PagePool packed = set.pool.LaidOutIn(relay, count);
+      std::vector<PageCopy> copies(count);
+      for (int i = 0; i < count; ++i) {
+        const PageId page = set.pages[first + i];
+        copies[i] = outward ? PageCopy{page, i} : PageCopy{i, page};
+      }
+      CopyPages(stream_, outward ? set.pool : packed, outward ? packed : set.pool, copies, true);
+    });
+  }
+  for (size_t first = 0; first < set.extra.size(); first += chunk_bytes_) {
+    const size_t bytes = std::min(chunk_bytes_, set.extra.size() - first);
+    visit(bytes, [&](std::byte* relay, bool outward) {
+      std::byte* place = set.extra.data() + first;
+      Check(cudaMemcpyAsync(outward ? relay : place, outward ? place : relay, bytes,
+                            cudaMemcpyDeviceToDevice, stream_.get()));
+    });
+  }
+}
+
+Swapper::Relay& Swapper::NextRelay() { return relays_[uses_++ % relays_.size()]; }
+
+void Swapper::Use(Relay& relay, cudaStream_t stream, const std::function<void()>& work) {
+  Check(cudaStreamWaitEvent(stream, relay.last_use, 0));
+  work();
+  Check(cudaEventRecord(relay.last_use, stream));
+}
+
+}  // namespace winnow::gpu

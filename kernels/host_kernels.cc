@@ -1,0 +1,109 @@
+#include "kernels/host_kernels.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+namespace winnow {
+namespace {
+
+struct HostParcel final : Parcel {
+  std::vector<std::byte> bytes;
+};
+
+// Calls `visit` with the keys and values, the positions and the scores of a page.
+template <typename Visit>
+void ForEachPart(const PagePool& pool, size_t page, const Visit& visit) {
+  visit(pool.data + page * pool.page_bytes(), pool.page_bytes());
+  visit(pool.positions + page * kPageEntries, kPageEntries * sizeof(int32_t));
+  visit(pool.scores + page * kPageEntries, kPageEntries * sizeof(float));
+}
+
+template <typename Visit>
+void ForEachRange(const SwapSet& set, const Visit& visit) {
+  for (const PageId page : set.pages) ForEachPart(set.pool, page, visit);
+  visit(set.extra.data(), set.extra.size());
+}
+
+}  // namespace
+
+Queue::Lease HostKernels::Borrow(size_t bytes) {
+  constexpr size_t kSlack = 256;  // vector loops may read past the end
+  const auto memory = std::make_shared<std::vector<std::byte>>(bytes + kSlack);
+  return {memory, memory->data()};
+}
+
+void HostKernels::Apply(std::span<const Patch> patches) {
+  for (const auto [word, value] : patches) *word = value;
+}
+
+void HostKernels::Time(const std::function<void()>& work, double& seconds) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+void HostKernels::FeedTokens(std::span<uint32_t> tokens, const uint32_t* drawn) {
+  for (uint32_t& token : tokens) {
+    if (token >= kDrawnToken) token = drawn[token - kDrawnToken];
+  }
+}
+
+void HostKernels::ComputeRotations(std::span<const Segment> segments,
+                                   const Frequencies& frequencies, float* out) {
+  const int half = frequencies.count;
+  for (const Segment& segment : segments) {
+    for (int i = 0; i < segment.rows; ++i) {
+      float* row = out + static_cast<size_t>(segment.first_row + i) * 2 * half;
+      for (int pair = 0; pair < half; ++pair) {
+        // In float32, as the models were trained: the rounding shows at long positions.
+        const float angle = static_cast<float>(segment.position + i) * frequencies.inverse[pair];
+        row[pair] = std::cos(angle) * frequencies.scale;
+        row[half + pair] = std::sin(angle) * frequencies.scale;
+      }
+    }
+  }
+}
+
+void HostKernels::CopyPages(const PagePool& pool, std::span<const PageCopy> copies,
+                            bool with_scores) {
+  for (const PageCopy& copy : copies) {
+    const auto copy_part = [&](auto* array, size_t count) {
+      Move(array + copy.from * count, count * sizeof(*array), array + copy.to * count);
+    };
+    if (copy.from != copy.to) {
+      copy_part(pool.data, pool.page_bytes());
+      copy_part(pool.positions, kPageEntries);
+      copy_part(pool.scores, kPageEntries);
+    }
+    if (!with_scores) std::fill_n(pool.scores + size_t{kPageEntries} * copy.to, kPageEntries, 0);
+  }
+}
+
+std::unique_ptr<Parcel> HostKernels::SwapOut(const SwapSet& set) {
+  auto parcel = std::make_unique<HostParcel>();
+  parcel->bytes.resize(set.pages.size() * set.pool.stored_page_bytes() + set.extra.size());
+  std::byte* to = parcel->bytes.data();
+  ForEachRange(set, [&](const void* from, size_t bytes) {
+    Move(from, bytes, std::exchange(to, to + bytes));
+  });
+  return parcel;
+}
+
+void HostKernels::SwapIn(std::unique_ptr<Parcel> parcel, const SwapSet& set) {
+  const std::byte* from = static_cast<HostParcel&>(*parcel).bytes.data();
+  ForEachRange(set,
+               [&](void* to, size_t bytes) { Move(std::exchange(from, from + bytes), bytes, to); });
+}
+
+void HostKernels::CountHolders(const PagePool& pool, const Cells& cells,
+                               std::span<int32_t> holders) {
+  std::ranges::fill(holders, 0);
+  for (int cell = 0; cell < cells.count; ++cell) {
+    for (int i = 0; i < cells.Length(cell); ++i) ++holders[pool.positions[cells.Slot(cell, i)]];
+  }
+}
+
+}  // namespace winnow

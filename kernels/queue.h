@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+namespace winnow {
+
+struct DeviceMemory {
+  int64_t free = 0;  // bytes
+  int64_t total = 0;
+};
+
+// A device's memory, and the order of its work.
+//
+// Calls take effect in order, but may return before they have. Whatever a call reads from the host
+// it has read when it returns. Whatever it writes there is written by the time that a later Mark
+// has been awaited, and must stay in place until then. One thread at a time may call.
+class Queue {
+ public:
+  // Device memory that may be let go while queued work still uses it. It must not outlive the
+  // queue.
+  using Lease = std::shared_ptr<std::byte>;
+  using Ticket = uint64_t;
+  using PassKey = std::array<uintptr_t, 4>;
+
+  struct Patch {
+    int32_t* word = nullptr;
+    int32_t value = 0;
+  };
+
+  virtual ~Queue() = default;
+
+  // Whether the device's memory is the host's, and each call is done when it returns.
+  virtual bool IsHost() const = 0;
+
+  // Of a device with memory of its own.
+  virtual DeviceMemory MeasureMemory() { return {}; }
+
+  // Zeroed memory that lives as long as this object. Both throw std::bad_alloc.
+  virtual void* Allocate(size_t bytes) = 0;
+  virtual Lease Borrow(size_t bytes) = 0;
+  template <typename T>
+  T* Allocate(size_t count) {
+    return static_cast<T*>(Allocate(count * sizeof(T)));
+  }
+
+  virtual void Upload(const void* host, size_t bytes, void* to) = 0;
+  virtual void Download(const void* from, size_t bytes, void* host) = 0;
+  // Within the device. The ranges may overlap.
+  virtual void Move(const void* from, size_t bytes, void* to) = 0;
+  // Each word may be named once.
+  virtual void Apply(std::span<const Patch> patches) = 0;
+
+  virtual Ticket Mark() = 0;
+  virtual void Await(Ticket ticket) = 0;
+  void Finish() { Await(Mark()); }
+
+  // Writes the time that the device takes over the calls of `work`.
+  virtual void Time(const std::function<void()>& work, double& seconds) = 0;
+
+  // How many rows a pass of `rows` must be padded to for Repeat; 0 if repeating gains nothing.
+  virtual int RepeatedRows(int /*rows*/) const { return 0; }
+  // Has the effect of `pass`, which must make the same calls with the same arguments whenever `key`
+  // is the same, and none that reads or writes the host.
+  virtual void Repeat(const PassKey& /*key*/, const std::function<void()>& pass) { pass(); }
+};
+
+}  // namespace winnow

@@ -1,0 +1,158 @@
+// The kernels that score, cut and move a cache.
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "kernels/selftest/rig.h"
+
+namespace winnow::selftest {
+namespace {
+
+constexpr int kLayers = 2;
+constexpr int kPosition = 1003;
+
+// Cells that are `least` long or up to 40 more.
+Cells MakeLayers(Rig& rig, int least, int themes = 0, std::span<const float> scores = {}) {
+  std::vector<int32_t> lengths(kLayers * rig.heads.kv, least);
+  for (size_t cell = 1; cell < lengths.size(); ++cell) lengths[cell] += rig.Below(41);
+  return rig.MakeCells(lengths, themes, scores);
+}
+
+Floats CheckRkv(Rig& rig) {
+  Floats results;
+  for (const auto& [span, window, lambda] :
+       {std::tuple(3, 1, 0.1F), {49, 8, 0.0F}, {90, 19, 0.3F}}) {
+    const Cells cells = MakeLayers(rig, span, 6);
+    rig.kernels.ScoreRkv({rig.SendPool(), rig.heads, cells, rig.MakeRecent(20, kLayers), kPosition},
+                         span, window, lambda);
+    rig.Dump(cells, Rig::Parts::kScores, results);
+  }
+  return results;
+}
+
+Floats CheckWindow(Rig& rig) {
+  Floats results;
+  for (const auto& [span, queries] : {std::pair(2, 2), {67, 64}}) {
+    const Cells cells = MakeLayers(rig, span);
+    rig.kernels.ScoreWindow(
+        {rig.SendPool(), rig.heads, cells, rig.MakeRecent(64, kLayers), kPosition}, span, queries);
+    rig.Dump(cells, Rig::Parts::kScores, results);
+  }
+  return results;
+}
+
+Floats CheckReconstruction(Rig& rig) {
+  constexpr int kFirstRow = 3;
+  constexpr int kHidden = 150;
+  const Heads& heads = rig.heads;
+  // Sums of a few outer products, so that they are Gram matrices.
+  Floats gram(static_cast<size_t>(heads.query_width()) * heads.dim);
+  for (int term = 0; term < 4; ++term) {
+    const Floats row = rig.Random(heads.query_width());
+    for (size_t i = 0; i < gram.size(); ++i) {
+      gram[i] += row[i / heads.dim] * row[i / heads.dim / heads.dim * heads.dim + i % heads.dim];
+    }
+  }
+  Floats results;
+  for (const auto& [plus, before_chunk, rows] : {std::tuple(false, 0, 70), {true, 19, 3}}) {
+    // Earlier rows of the replay have left scores.
+    const Floats earlier = {0, 0.05F, 0.2F};
+    const Segment segment{MakeLayers(rig, before_chunk + 30 + rows + 11, 0, earlier), kFirstRow,
+                          rows};
+    const size_t all_rows = kFirstRow + rows;
+    rig.kernels.ScoreReconstruction(
+        {rig.SendPool(), heads, 1, {}, rig.Put(rig.Random(all_rows * heads.projected_width(), 2))},
+        segment,
+        {.replayed = rows + 11,
+         .chunk_distance = 30,
+         .chunk_entries = 21,
+         .output_gram = plus ? rig.Put(gram) : nullptr,
+         .inputs = plus ? rig.Put(rig.Random(all_rows * kHidden)) : nullptr,
+         .input_width = kHidden});
+    rig.Dump(segment.cells, Rig::Parts::kScores, results);
+  }
+  return results;
+}
+
+Floats CheckEvict(Rig& rig) {
+  using Rule = Selection::Rule;
+  Floats results;
+  for (const auto& [least, candidates, selection] :
+       {std::tuple<int, Candidates, Selection>(270, {280, 5, 8}, {Rule::kPerCell, 200}),
+        {10, {30, 0, 0}, {Rule::kPerCell, 0}},
+        {40, {100, 3, 9}, {Rule::kAcrossCells, 17}},
+        {5, {100, 4, 2}, {Rule::kAcrossCells, 70}},
+        {40, {37, 4, 1}, {Rule::kThreshold, 0, 0}}}) {
+    // Coarse scores tie often, and include both zeros.
+    Floats scores = rig.Random(101);
+    for (size_t i = 0; i < scores.size(); ++i)
+      scores[i] = i % 4 > 0 ? std::round(scores[i]) : scores[i];
+    const Cells cells = MakeLayers(rig, least, 0, scores);
+    std::vector<int32_t> lengths(cells.count);
+    rig.kernels.Evict({rig.SendPool(), rig.heads, cells}, candidates, selection, lengths);
+    rig.kernels.Finish();
+    results.insert(results.end(), lengths.begin(), lengths.end());
+    // A wrong length must fail the comparison, not the reading.
+    for (int cell = 0; cell < cells.count; ++cell) {
+      lengths[cell] = std::clamp(lengths[cell], 0, cells.Length(cell));
+    }
+    rig.Dump(rig.Resized(cells, lengths), Rig::Parts::kAll, results);
+  }
+  return results;
+}
+
+Floats CheckCountHolders(Rig& rig) {
+  const Cells cells = MakeLayers(rig, 260);
+  std::vector<int32_t> holders(310, -1);
+  rig.kernels.CountHolders(rig.SendPool(), cells, holders);
+  rig.kernels.Finish();
+  return {holders.begin(), holders.end()};
+}
+
+Floats CheckCopyPages(Rig& rig) {
+  const Cells cells = rig.MakeCells({6 * kPageEntries}, 0, rig.Random(50));
+  const PagePool pool = rig.SendPool();
+  const PageId* pages = cells.pages;
+  rig.kernels.CopyPages(pool, std::vector<PageCopy>{{pages[0], pages[1]}}, true);
+  rig.kernels.CopyPages(pool, std::vector<PageCopy>{{pages[2], pages[3]}, {pages[4], pages[4]}},
+                        false);
+  Floats results;
+  rig.Dump(cells, Rig::Parts::kAll, results);
+  return results;
+}
+
+// Two requests go out, and each comes back in the other's place.
+Floats CheckSwap(Rig& rig) {
+  constexpr size_t kPages = 41;
+  constexpr size_t kExtra = 7000;
+  const Cells cells = rig.MakeCells({2 * kPages * kPageEntries}, 0, rig.Random(50));
+  const PagePool pool = rig.SendPool();
+  float* extra = rig.Put(rig.Random(2 * kExtra));
+  const auto set = [&](size_t index) -> SwapSet {
+    return {pool,
+            {cells.pages + index * kPages, kPages},
+            std::as_writable_bytes(std::span(extra + index * kExtra, kExtra))};
+  };
+  std::unique_ptr<Parcel> first = rig.kernels.SwapOut(set(0));
+  std::unique_ptr<Parcel> second = rig.kernels.SwapOut(set(1));
+  rig.kernels.SwapIn(std::move(second), set(0));
+  rig.kernels.SwapIn(std::move(first), set(1));
+  Floats results = rig.Get(extra, 2 * kExtra);
+  rig.Dump(cells, Rig::Parts::kAll, results);
+  return results;
+}
+
+}  // namespace
+
+std::vector<Check> CacheChecks() {
+  return {{"R-KV score", CheckRkv, 1e-6, 2e-4},
+          {"window score", CheckWindow, 1e-8, 2e-4},
+          {"reconstruction score", CheckReconstruction, 1e-8, 2e-4},
+          {"select and pack", CheckEvict},
+          {"count holders", CheckCountHolders},
+          {"copy pages", CheckCopyPages},
+          {"swap", CheckSwap}};
+}
+
+}  // namespace winnow::selftest

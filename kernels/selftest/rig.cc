@@ -1,0 +1,110 @@
+#include "kernels/selftest/rig.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/reference/dense.h"
+
+namespace winnow::selftest {
+
+Rig::Rig(Kernels& kernels, DType dtype, const Heads& heads)
+    : kernels(kernels), dtype(dtype), heads(heads), free_pages_(kPages) {
+  std::iota(free_pages_.begin(), free_pages_.end(), 0);
+  std::ranges::shuffle(free_pages_, random_);
+}
+
+Floats Rig::Random(size_t count, float scale) {
+  Floats values(count);
+  for (float& value : values) {
+    // The sum of two draws is near enough to normal, and quick.
+    const uint32_t bits = random_();
+    const int sum = static_cast<int>((bits & 0xFFFF) + (bits >> 16)) - 0xFFFF;
+    value = WidenBfloat16(NarrowToBfloat16(scale * static_cast<float>(sum) / 26755));
+  }
+  return values;
+}
+
+std::vector<std::byte> Rig::Typed(const Floats& values) const {
+  std::vector<std::byte> bytes(values.size() * SizeOf(dtype));
+  dense::WithElement(dtype, [&]<typename T>(T) {
+    std::ranges::transform(values, reinterpret_cast<T*>(bytes.data()), dense::FromFloat<T>);
+  });
+  return bytes;
+}
+
+Floats Rig::GetTyped(const std::byte* from, size_t count) {
+  Floats values(count);
+  dense::WithElement(dtype, [&]<typename T>(T) {
+    std::ranges::transform(Get(reinterpret_cast<const T*>(from), count), values.begin(),
+                           dense::ToFloat<T>);
+  });
+  return values;
+}
+
+Cells Rig::MakeCells(const std::vector<int32_t>& lengths, int themes,
+                     std::span<const float> scores) {
+  if (image_.empty()) {
+    const PagePool shape{dtype, heads.dim};
+    image_.resize(kPages * shape.stored_page_bytes(), std::byte{0xFF});
+    host_pool_ = shape.LaidOutIn(image_.data(), kPages);
+  }
+  const int count = static_cast<int>(lengths.size());
+  const int longest = std::ranges::max(lengths);
+  std::vector<int32_t>& table = tables_.emplace_back(lengths);
+  table.resize(count + count * CeilDiv(longest, kPageEntries), -1);
+  Cells cells{count, table.data() + count, table.data()};
+  const Floats theme_keys = Random(static_cast<size_t>(themes) * heads.dim);
+  for (int cell = 0, made = 0; cell < count; ++cell) {
+    // The CPU's kernels keep an entry's neighbour in its word finite.
+    const int written = kernels.IsHost() ? RoundUp(lengths[cell], 2) : lengths[cell];
+    for (int i = 0; i < RoundUp(lengths[cell], 2); ++i) {
+      if (i % kPageEntries == 0) {
+        table[count + i / kPageEntries * count + cell] = free_pages_.at(free_pages_.size() - 1);
+        free_pages_.pop_back();
+      }
+      const Floats key = Random(heads.dim);
+      const Floats value = Random(heads.dim);
+      dense::Entry entry{{key.begin(), key.end()},
+                         {value.begin(), value.end()},
+                         longest - lengths[cell] + i,
+                         scores.empty() ? 0 : scores[made++ % scores.size()]};
+      const int theme = themes > 0 ? Below(2 * themes) : 0;
+      for (int j = 0; theme < themes && j < heads.dim; ++j) {
+        entry.key[j] += theme_keys[theme * heads.dim + j];
+      }
+      if (i < written) dense::WriteEntry(host_pool_, cells.Slot(cell, i), entry);
+    }
+  }
+  cells.mirror = Put(table);
+  return cells;
+}
+
+Cells Rig::Resized(Cells cells, const std::vector<int32_t>& lengths) {
+  cells.cut_lengths = tables_.emplace_back(lengths).data();
+  return cells;
+}
+
+RecentQueries Rig::MakeRecent(int count, int layers) {
+  const size_t row = static_cast<size_t>(layers) * heads.query_width();
+  return {Put(Typed(Random(count * row, 2))), count, row * SizeOf(dtype)};
+}
+
+PagePool Rig::SendPool() { return pool_ = host_pool_.LaidOutIn(Put(image_), kPages); }
+
+void Rig::Dump(const Cells& cells, Parts parts, Floats& out) {
+  kernels.Download(pool_.data, image_.size(), image_.data());
+  kernels.Finish();
+  for (int cell = 0; cell < cells.count; ++cell) {
+    for (const dense::Entry& entry : dense::ReadCell(host_pool_, cells, cell)) {
+      out.push_back(entry.score);
+      if (parts == Parts::kScores) continue;
+      // By digits, so that no relative tolerance can hide a wrong one.
+      for (int rest = entry.position; rest > 0; rest /= 16)
+        out.push_back(static_cast<float>(rest % 16));
+      out.insert(out.end(), entry.key.begin(), entry.key.end());
+      out.insert(out.end(), entry.value.begin(), entry.value.end());
+    }
+  }
+}
+
+}  // namespace winnow::selftest

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+namespace winnow::selftest {
+
+struct Outcome {
+  std::string kernel;
+  std::string failure;  // empty if it matched
+};
+
+// Both head sizes that every device takes, and groups of 1 to 8.
+std::span<const Heads> AllHeads();
+
+// Runs each kernel of `device` and its reference twin on the same inputs, for each of `heads`.
+std::vector<Outcome> Run(Kernels& device, DType dtype, std::span<const Heads> heads);
+
+}  // namespace winnow::selftest

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cache/kept_cells.h"
+#include "scheduler/plan/lineage.h"
+
+namespace winnow {
+
+// States of the cache that are kept in case another request passes through them.
+//
+// They are sorted by their whole lineage, so the one that agrees longest with a prompt is a
+// neighbour of it. Nothing is hashed, and so nothing can collide.
+class PrefixCache {
+  struct State;
+  struct Key;
+  using Entry = std::pair<const Key, State>;
+
+ public:
+  // Fewer tokens than a page holds would share nothing.
+  static constexpr int kLeastTokens = kPageEntries;
+
+  // Valid until the cache next changes.
+  struct Hit {
+    Moment moment;
+    Cells cells;
+    bool ragged = false;
+    Entry* entry = nullptr;
+  };
+
+  explicit PrefixCache(PageAllocator& pool) : pool_(pool) {}
+
+  // `cells` must be the cache of `lineage` at `moment`. A `spare` state gives way before all
+  // others.
+  void Keep(const Lineage& lineage, Moment moment, const Cells& cells, bool ragged, bool spare);
+
+  // The latest moment that `lineage` may skip to.
+  std::optional<Hit> Find(const Lineage& lineage);
+  // Makes it the last to give way.
+  void Touch(const Hit& hit) { Requeue(*hit.entry, false); }
+
+  // Forgets the state that was used longest ago. Returns false if there is none.
+  bool GiveWay();
+
+  // The size of the index, which is bounded by the pool's.
+  int64_t words() const { return words_; }
+  int64_t most_words() const { return kWordsPerPage * pool_.total(); }
+
+ private:
+  static constexpr int64_t kWordsPerPage = 32;
+
+  struct Probe {
+    int epoch = 0;
+    bool scored = false;
+    std::span<const uint32_t> words;
+  };
+  struct Key {
+    int epoch = 0;
+    bool scored = false;
+    std::vector<uint32_t> words;
+
+    operator Probe() const {
+      return {epoch, scored, words};
+    }  // NOLINT(google-explicit-constructor)
+  };
+  struct Order {
+    using is_transparent = void;
+    bool operator()(const Probe& a, const Probe& b) const;
+  };
+  struct State {
+    State(const Cells& cells, PageAllocator& pool, bool ragged)
+        : cells(cells, pool), ragged(ragged) {}
+
+    KeptCells cells;
+    bool ragged;
+    bool spare = false;
+    std::list<Entry*>::iterator place;  // in its queue
+  };
+
+  // How many words it shares with the probe; 0 for a state of another kind.
+  static int Agreement(const Key& key, const Probe& probe);
+  static int64_t WordsOf(const Entry& entry);
+  std::list<Entry*>& QueueOf(const State& state) { return state.spare ? spares_ : others_; }
+  void Requeue(Entry& entry, bool spare);
+  void Forget(Entry& entry);
+
+  PageAllocator& pool_;
+  std::map<Key, State, Order> states_;
+  // Each in the order that they give way.
+  std::list<Entry*> spares_;
+  std::list<Entry*> others_;
+  int64_t words_ = 0;
+};
+
+}  // namespace winnow

@@ -1,0 +1,37 @@
+#include "scheduler/warm_up.h"
+
+#include <deque>
+#include <vector>
+
+#include "cache/cell_table.h"
+#include "cache/table_mirror.h"
+
+namespace winnow {
+
+void WarmUp(const Model& model, Transformer& transformer, bool predicted, int step_tokens,
+            int seats) {
+  Kernels& kernels = *model.device.kernels;
+  const int cells = model.config.cells();
+  PageAllocator allocator(int64_t{cells} * std::max(CeilDiv(step_tokens, kPageEntries), seats));
+  const PagePool shape{model.device.dtype, model.config.head_dim};
+  const Queue::Lease memory = kernels.Borrow(allocator.total() * shape.stored_page_bytes());
+  const PagePool pool = shape.LaidOutIn(memory.get(), allocator.total());
+
+  for (const auto& [requests, tokens] : {std::pair(1, step_tokens), {seats, 1}}) {
+    std::deque<CellTable> tables;
+    std::deque<TableMirror> mirrors;
+    std::vector<Queue::Patch> none;
+    Batch batch;
+    for (int i = 0; i < requests; ++i) {
+      tables.emplace_back(cells, allocator).Append(tokens);
+      Segment segment{.cells = tables.back().view(), .predicted = predicted};
+      segment.cells.mirror = mirrors.emplace_back().Update(tables.back(), kernels, none);
+      batch.Add(std::vector<TokenId>(tokens), segment, 1);
+    }
+    transformer.Forward(batch, pool);
+    transformer.Logits(0, requests);
+    kernels.Finish();
+  }
+}
+
+}  // namespace winnow

@@ -1,0 +1,88 @@
+// The CUDA kernels on the emulation, and the emulation on kernels with planted faults.
+
+#include <numeric>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "kernels/cuda/block.cuh"
+#include "kernels/cuda/stream.h"
+#include "kernels/selftest/selftest.h"
+#include "tests/kernels/cuda/plain_libraries.h"
+
+// Fibers never end, and with fake stacks each would hold megabytes.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" const char* __asan_default_options() { return "detect_stack_use_after_return=0"; }
+
+namespace winnow::gpu {
+namespace {
+
+void ExpectTwins(const Options& options, std::span<const Heads> heads) {
+  for (const auto& [kernel, failure] :
+       selftest::Run(*MakePlainKernels(options), DType::kBfloat16, heads)) {
+    EXPECT_EQ(failure, "") << kernel;
+  }
+}
+
+TEST(Emulation, EveryKernelMatchesItsTwin) { ExpectTwins({.cramped = true}, selftest::AllHeads()); }
+
+TEST(Emulation, TheyMatchWithAServersScratchAndNoGraphs) {
+  ExpectTwins({.graphs = false}, selftest::AllHeads().subspan(1, 1));
+}
+
+constexpr int kThreads = 128;
+
+// Reverses `values` through shared memory.
+template <bool kBarrier, int kSharedSlip = 0, int kGlobalSlip = 0>
+__global__ void Reverse(int* values) {
+  __shared__ int shared[kThreads];
+  shared[Thread() + kSharedSlip] = values[Thread() + kGlobalSlip];
+  if (kBarrier) __syncthreads();
+  values[Thread()] = shared[kThreads - 1 - Thread()];
+}
+
+__global__ void ShuffleInOneLane(int* values) {
+  if (Lane() == 0) values[Thread()] = WarpReduce(1, Sum());
+}
+
+class Planted : public testing::Test {
+ protected:
+  Planted() {
+    std::iota(host_.begin(), host_.end(), 1);
+    stream_.Upload(host_.data(), kBytes, values_);
+  }
+
+  bool Reverses(void (*kernel)(int*)) {
+    std::vector<int> got(kThreads);
+    stream_.Launch(kernel, 1, kThreads, values_);
+    stream_.Download(values_, kBytes,
+                     [&](const std::byte* copy) { memcpy(got.data(), copy, kBytes); });
+    stream_.Await(stream_.Mark());
+    return std::equal(got.rbegin(), got.rend(), host_.begin());
+  }
+
+  static constexpr size_t kBytes = kThreads * sizeof(int);
+  Stream stream_{0};
+  std::vector<int> host_ = std::vector<int>(kThreads);
+  int* values_ = static_cast<int*>(stream_.Allocate(kBytes));
+};
+
+TEST_F(Planted, ASoundKernelPasses) { EXPECT_TRUE(Reverses(Reverse<true>)); }
+
+TEST_F(Planted, AMissingBarrierGivesAWrongResult) { EXPECT_FALSE(Reverses(Reverse<false>)); }
+
+TEST_F(Planted, AnIndexOutOfBoundsIsCaught) {
+  EXPECT_DEATH(Reverses(Reverse<true, 1>), "AddressSanitizer: global-buffer-overflow");
+  EXPECT_DEATH(Reverses(Reverse<true, 0, 1>), "AddressSanitizer: use-after-poison");
+}
+
+TEST_F(Planted, ADivergentShuffleIsCaught) {
+  EXPECT_DEATH(Reverses(ShuffleInOneLane), "only part of a warp");
+}
+
+TEST_F(Planted, NeitherSideMayTouchTheOthersMemory) {
+  EXPECT_DEATH(*static_cast<volatile int*>(values_) = 1, "SEGV");
+  EXPECT_DEATH(stream_.Launch(Reverse<true>, 1, kThreads, host_.data()), "memory of the host");
+}
+
+}  // namespace
+}  // namespace winnow::gpu

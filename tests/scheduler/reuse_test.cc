@@ -1,0 +1,238 @@
+#include <array>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "tests/scheduler/simulation.h"
+
+namespace winnow {
+namespace {
+
+using Job = Simulation::Job;
+
+// `length` tokens of a document, a mark, and a question.
+Prompt Asking(int document, int length, int question = 0, int question_length = 10) {
+  Prompt prompt{.marks = {length}};
+  for (int i = 0; i < length + question_length; ++i) {
+    prompt.tokens.push_back(i < length ? 1000 * document + i
+                                       : 100000 + 100 * question + i - length);
+  }
+  return prompt;
+}
+
+// Like ContourKV: a quarter stays, after a replay.
+std::unique_ptr<Policy> Compressing(int mark) {
+  return std::make_unique<FakePolicy>(mark, 0, Selection{.quota = mark / 4 - 3}, std::vector{mark});
+}
+
+// Few documents, questions and policies, so that jobs often have much in common.
+Job& AddRelatedJob(Simulation& simulation, uint32_t seed, bool reuses) {
+  std::mt19937 random(seed);
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  const int mark = 70 + 35 * below(2);
+  const int document = below(2);
+  const int question = below(3);
+  const Prompt prompt = Asking(document, mark, question, 1 + 23 * below(3));
+  using Rule = Selection::Rule;
+  std::array<std::unique_ptr<Policy>, 7> policies = {
+      std::make_unique<Policy>(),
+      Compressing(mark),
+      std::make_unique<FakePolicy>(mark, 0, Selection{Rule::kAcrossCells, 20}, std::vector{30, 9}),
+      std::make_unique<FakePolicy>(mark, 32, Selection{Rule::kThreshold, 0, 0.7F},
+                                   std::vector<int>(), Recording{.predictions = true}),
+      std::make_unique<FakePolicy>(48, 24, Selection{.quota = 30}, std::vector<int>(),
+                                   Recording{8}),
+      std::make_unique<FakePolicy>(64, 5, Selection{.quota = 40}, std::vector<int>(), Recording{8}),
+      std::make_unique<FakePolicy>(140, 40, Selection{.quota = 60})};
+  const int policy = below(policies.size());
+  const int max_tokens = 1 + below(2) * below(600);
+  const int priority = below(3) - 1;
+  Job& job = simulation.Add(prompt, max_tokens, std::move(policies[policy]), priority,
+                            below(6) == 0 ? "other" : "");
+  job.stop_after = std::min(max_tokens, 1 + below(800));
+  job.lockstep = below(8) == 0;
+  if (!reuses) job.lineage.reset();
+  return job;
+}
+
+class SharedWorkload : public testing::TestWithParam<size_t> {};
+
+TEST_P(SharedWorkload, EveryRequestGetsTheAnswerOfAColdCache) {
+  int hits = 0;
+  int compressed_hits = 0;
+  int cancelled_leaders = 0;
+  int preemptions = 0;
+  for (uint32_t seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const int step_tokens = 4 + random() % 100;
+    const int64_t pages = PagesFor(260 + random() % 700);
+    const Planner::Limits limits{step_tokens, std::min<int>(step_tokens, 2 + random() % 12),
+                                 std::array<int64_t, 3>{0, pages / 4, 100 * pages}[seed % 3],
+                                 seed % 2 == 0 ? 16 : 1000};
+    Simulation simulation(pages, limits, GetParam());
+    std::vector<Job*> jobs;
+    std::vector<bool> left;
+    while (jobs.size() < 24) {
+      for (int burst = random() % 25 == 0 ? 3 : 0; burst > 0; --burst) {
+        jobs.push_back(&AddRelatedJob(simulation, 100 * seed + jobs.size(), true));
+        left.push_back(false);
+      }
+      for (size_t i = 0; i < jobs.size(); ++i) {
+        const bool leads = !jobs[i]->followers.empty();
+        if (random() % (leads || jobs[i]->leader ? 40 : 2000) != 0) continue;
+        cancelled_leaders += leads ? 1 : 0;
+        simulation.planner().End(*jobs[i]);
+        left[i] = true;
+      }
+      simulation.Step();
+    }
+    ASSERT_NO_FATAL_FAILURE(simulation.RunToEnd());
+    simulation.planner().ClearCache();
+    ASSERT_EQ(simulation.pool().free(), pages);
+
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      Simulation alone(PagesFor(1000), {1000, 1, 0});
+      Job& wanted = AddRelatedJob(alone, 100 * seed + i, false);
+      alone.RunToEnd();
+      if (jobs[i]->outgrew) {
+        ASSERT_GT(wanted.peak_pages, pages) << "it would have fitted";
+      }
+      if (left[i] || jobs[i]->outgrew) wanted.answer.resize(jobs[i]->answer.size());
+      ASSERT_EQ(jobs[i]->answer, wanted.answer) << "job " << i;
+      hits += jobs[i]->cached_tokens > 0 ? 1 : 0;
+      const std::optional<Cut> first_cut = jobs[i]->policy->NextCut(0);
+      compressed_hits += first_cut && jobs[i]->cached_tokens > first_cut->position ? 1 : 0;
+      preemptions += jobs[i]->preemptions;
+    }
+  }
+  // The workloads reach what they are meant to.
+  EXPECT_GT(hits, 1500);
+  EXPECT_GT(compressed_hits, 100);
+  EXPECT_GT(cancelled_leaders, 20);
+  EXPECT_GT(preemptions, 100);
+}
+
+TEST_P(SharedWorkload, RequestsThatArriveTogetherComputeAndHoldTheirDocumentOnce) {
+  for (const bool compressed : {false, true}) {
+    Simulation simulation(PagesFor(1100), {64, 16, 0}, GetParam());
+    std::vector<Job*> jobs(10);
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      jobs[i] = &simulation.Add(Asking(0, 500, i), 30,
+                                compressed ? Compressing(500) : std::make_unique<Policy>());
+    }
+    simulation.RunToEnd();
+    EXPECT_EQ(simulation.peak_running(), 10);
+    EXPECT_EQ(simulation.planner().counts().preemptions, 0);
+    for (const Job* job : jobs) EXPECT_EQ(job->tokens_run, (job == jobs[0] ? 500 : 0) + 10 + 29);
+  }
+}
+
+// The leader gets one token a step, while an older answer outgrows what it was promised.
+TEST_P(SharedWorkload, FollowersSurviveThePreemptionOfTheirLeader) {
+  for (int seed = 0; seed < 20; ++seed) {
+    const auto add = [&](Simulation& simulation, int question) -> Job& {
+      return simulation.Add(Asking(0, 800 + seed, question), 3);
+    };
+    Simulation simulation(PagesFor(1020), {3, 3, seed % 2 * 1000}, GetParam());
+    simulation.Add(1, 900);
+    const Job& leader = add(simulation, 0);
+    Job& follower = add(simulation, 1);
+    while (leader.preemptions == 0) {
+      ASSERT_LT(simulation.steps(), 1000);
+      ASSERT_TRUE(simulation.steps() == 0 || follower.leader == &leader);
+      simulation.Step();
+    }
+    EXPECT_EQ(follower.leader, nullptr);
+    simulation.RunToEnd();
+    Simulation alone(PagesFor(1000), {1000, 1, 0});
+    const Job& wanted = add(alone, 1);
+    alone.RunToEnd();
+    EXPECT_EQ(follower.answer, wanted.answer);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(OnTimeAndAStepLate, SharedWorkload, testing::Values(0, 1));
+
+TEST(Reuse, AFollowerBlocksNobodyAndTakesOverFromItsLeader) {
+  Simulation simulation(PagesFor(3000), {64, 8, 0});
+  Job& leader = simulation.Add(Asking(0, 1000), 1);
+  simulation.Step();
+  const Job& follower = simulation.Add(Asking(0, 1000, 1), 1, std::make_unique<Policy>(), -2);
+  const Job& other = simulation.Add(Asking(1, 20), 1, std::make_unique<Policy>(), -1);
+  for (int i = 0; i < 4; ++i) simulation.Step();
+  EXPECT_EQ(follower.leader, &leader);
+  EXPECT_EQ(other.answer.size(), 1);
+  simulation.planner().End(leader);
+  simulation.RunToEnd();
+  EXPECT_EQ(follower.cached_tokens, leader.tokens_run);
+  EXPECT_EQ(follower.answer.size(), 1);
+}
+
+TEST(Reuse, ThePoolFillsWithCompressedDocuments) {
+  Simulation simulation(PagesFor(6 * 2000), {512, 32, 0});
+  for (int document = 0; document < 15; ++document) {
+    simulation.Add(Asking(document, 2000), 10, Compressing(2000));
+    simulation.RunToEnd();
+  }
+  std::vector<Job*> again(15);
+  for (int i = 0; i < 15; ++i)
+    again[i] = &simulation.Add(Asking(i, 2000, 1), 10, Compressing(2000));
+  simulation.RunToEnd();
+  EXPECT_EQ(simulation.peak_running(), 15);
+  for (const Job* job : again) EXPECT_EQ(job->cached_tokens, 2000);
+}
+
+TEST(Reuse, WhatWasUsedLongestAgoGivesWayFirst) {
+  Simulation simulation(PagesFor(3 * 176), {512, 8, 0});
+  const auto ask = [&](int document) {
+    const Job& job = simulation.Add(Asking(document, 160), 2);
+    simulation.RunToEnd();
+    return job.cached_tokens > 0;
+  };
+  EXPECT_EQ((std::array{ask(0), ask(1), ask(0), ask(2), ask(3), ask(0), ask(1)}),
+            (std::array{false, false, true, false, false, true, false}));
+}
+
+// All ask about one document, in a pool that holds four of their peaks.
+TEST(Reuse, SharingCostsABudgetNeitherItsPromiseNorItsSeat) {
+  Simulation simulation(4 * PagesFor(192), {512, 16, 0});
+  for (int i = 0; i < 12; ++i) {
+    // Those that never cut must leave room for the copies of those that do.
+    simulation.Add(Asking(0, 128, i), i % 2 == 0 ? 400 : 50,
+                   i % 2 == 0 ? std::make_unique<FakePolicy>(192, 64, Selection{.quota = 125})
+                              : std::make_unique<Policy>());
+  }
+  simulation.RunToEnd();
+  EXPECT_GE(simulation.peak_running(), 4);
+  EXPECT_EQ(simulation.planner().counts().preemptions, 0);
+}
+
+TEST(Reuse, NothingCrossesSaltsEvenIfOneLooksLikeTheOthersTokens) {
+  Simulation simulation(PagesFor(2000), {512, 8, 0});
+  const auto ask = [&](const std::string& salt, int length) {
+    const Job& job = simulation.Add(Prompt{std::vector<TokenId>(length)}, 1,
+                                    std::make_unique<Policy>(), 0, salt);
+    simulation.RunToEnd();
+    return job.cached_tokens;
+  };
+  EXPECT_EQ(ask("", 101), 0);
+  EXPECT_EQ(ask(std::string(4, 0), 100), 0);
+  EXPECT_EQ(ask(std::string(1, 0), 100), 0);
+  EXPECT_EQ(ask(std::string(4, 0), 100), 99);
+}
+
+TEST(Reuse, ManyQuestionsCannotGrowTheIndexPastItsBound) {
+  Simulation simulation(PagesFor(4000), {4096, 8, 0});
+  int64_t most = 0;
+  for (int question = 0; question < 300; ++question) {
+    const Job& job = simulation.Add(Asking(0, 2000, question, 2), 1);
+    simulation.RunToEnd();  // each step checks the bound
+    EXPECT_EQ(job.cached_tokens, question == 0 ? 0 : 2000);
+    most = std::max(most, simulation.planner().cache().words());
+  }
+  EXPECT_GT(most, simulation.planner().cache().most_words() * 8 / 10);
+}
+
+}  // namespace
+}  // namespace winnow
