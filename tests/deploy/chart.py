@@ -1,0 +1,57 @@
+"""The Helm chart, rendered by Helm."""
+
+import os
+
+import yaml
+
+from programs import DEPLOY, call
+
+CHART = DEPLOY / "helm/winnow"
+NAMESPACE = "serving"
+# Turns on everything that is off by default.
+EVERYTHING = {
+    "replicas": 2,
+    "image": {"pullSecrets": ["registry"]},
+    "hubToken": {"value": "hf_secret"},
+    "modelCache": {"persistent": True, "storageClass": "shared"},
+    "service": {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
+    "autoscaling": {"enabled": True, "prometheusAddress": "http://prometheus:9090"},
+    "inferencePool": {"enabled": True, "gateway": {"name": "inference"}},
+    "extraEnv": [{"name": "HF_HUB_OFFLINE", "value": "1"}],
+    "extraVolumes": [{"name": "mine", "persistentVolumeClaim": {"claimName": "mine"}}],
+    "extraVolumeMounts": [{"name": "mine", "mountPath": "/models", "readOnly": True}],
+    "podAnnotations": {"example.com/owner": "search"},
+    "podLabels": {"team": "search"},
+    "runtimeClassName": "nvidia",
+    "nodeSelector": {"pool": "inference"},
+    "affinity": {"podAntiAffinity": {}},
+}
+
+
+def template(values, *flags, release="winnow"):
+    return call(
+        *("helm", "template", release, CHART, "--namespace", NAMESPACE, *flags, "--values", "-"),
+        input=yaml.safe_dump(values),
+        env=os.environ | {"KUBECONFIG": os.devnull},
+    )
+
+
+def render(values, *flags, **options):
+    result = template(values, *flags, **options)
+    assert result.returncode == 0, result.stderr
+    return [document for document in yaml.safe_load_all(result.stdout) if document]
+
+
+def find(objects, kind, name="winnow"):
+    [found] = [o for o in objects if (o["kind"], o["metadata"]["name"]) == (kind, name)]
+    return found
+
+
+def picker_config(objects):
+    return yaml.safe_load(find(objects, "ConfigMap", "winnow-picker")["data"]["config.yaml"])
+
+
+def picker_parameters(objects, plugin):
+    [found] = [p for p in picker_config(objects)["plugins"] if p["type"] == plugin]
+    return found["parameters"]

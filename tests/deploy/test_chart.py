@@ -1,0 +1,198 @@
+"""What the chart renders, what it refuses, and what Kubernetes makes of it."""
+
+import copy
+import json
+import re
+
+import pytest
+import yaml
+
+import chart
+from chart import CHART, EVERYTHING, NAMESPACE, find, render
+from cluster import CUSTOM_KINDS, start_cluster
+from server import api, run
+
+GPU = ("--values", CHART / "values-gpu.yaml")
+ONE_DISK = {
+    "modelCache": {"existingClaim": "disk", "accessMode": "ReadWriteOnce"},
+    "hubToken": {"existingSecret": "mine"},
+}
+
+
+def manifest(api_version, kind, name, namespace=None, **fields):
+    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata} | fields
+
+
+def pod_of(deployment):
+    template = copy.deepcopy(deployment["spec"]["template"])
+    pod = manifest("v1", "Pod", "pod", NAMESPACE, spec=template["spec"])
+    pod["metadata"] |= template["metadata"]
+    return pod
+
+
+def accounts_of(objects):
+    return [o for o in objects if o["kind"] in ("ServiceAccount", "Role", "RoleBinding")]
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return render(EVERYTHING)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, everything):
+    with start_cluster(tmp_path_factory.mktemp("cluster")) as running:
+        namespace = manifest("v1", "Namespace", NAMESPACE)
+        namespace["metadata"]["labels"] = {
+            f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")
+        }
+        running.create(namespace)
+        # A pod is admitted only if what it names exists.
+        running.create(manifest("v1", "ServiceAccount", "default", NAMESPACE))
+        running.create(manifest("node.k8s.io/v1", "RuntimeClass", "nvidia", handler="nvidia"))
+        for account in accounts_of(everything):
+            running.create(account)
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("values", "flags", "release"),
+    [
+        ({}, (), "winnow"),
+        ({}, GPU, "7"),
+        (ONE_DISK, (), "x" * 53),
+        (EVERYTHING, (), "winnow"),
+    ],
+    ids=["cpu", "gpu", "one-disk", "everything"],
+)
+def test_kubernetes_accepts_it_strictly_and_restricted(cluster, values, flags, release):
+    objects = render(values, *flags, release=release)
+    pods = [pod_of(o) for o in objects if o["kind"] == "Deployment"]
+    assert pods
+    for body in [o for o in objects if o not in accounts_of(objects)] + pods:
+        status, warnings, answer = cluster.post(body)
+        assert (status, warnings) == (201, None), answer
+
+
+def test_that_cluster_does_refuse(cluster, everything):
+    misspelt, as_root = (pod_of(find(everything, "Deployment")) for _ in range(2))
+    misspelt["spec"]["enableServiceLink"] = False
+    assert "enableServiceLink" in cluster.post(misspelt)[2]["message"]
+    as_root["spec"]["securityContext"]["runAsUser"] = 0
+    assert "restricted" in cluster.post(as_root)[2]["message"]
+
+
+def test_the_picker_may_watch_its_pool_and_read_no_secret(cluster, everything):
+    account = pod_of(find(everything, "Deployment", "winnow-picker"))["spec"]["serviceAccountName"]
+
+    def may_watch(group, resource):
+        about = {"namespace": NAMESPACE, "verb": "watch", "group": group, "resource": resource}
+        spec = {"user": f"system:serviceaccount:{NAMESPACE}:{account}", "resourceAttributes": about}
+        review = manifest("authorization.k8s.io/v1", "SubjectAccessReview", "", spec=spec)
+        return cluster.create(review)["status"]["allowed"]
+
+    assert may_watch("", "pods")
+    assert may_watch("inference.networking.k8s.io", "inferencepools")
+    assert not may_watch("", "secrets")
+
+
+def test_the_defaults_need_no_other_project(everything):
+    assert {o["kind"] for o in render({})} == {"Deployment", "Service", "PodDisruptionBudget"}
+    assert {o["kind"] for o in everything} >= CUSTOM_KINDS.keys()
+
+
+def test_each_selector_finds_just_what_it_should(everything):
+    def selected(selector, kind):
+        def labels(o):
+            return (pod_of(o) if kind == "Deployment" else o)["metadata"]["labels"]
+
+        wanted = selector.get("matchLabels", selector).items()
+        candidates = [o for o in everything if o["kind"] == kind]
+        return [o["metadata"]["name"] for o in candidates if wanted <= labels(o).items()]
+
+    for kind, name, target, expected in [
+        ("Service", "winnow", "Deployment", "winnow"),
+        ("Service", "winnow-headless", "Deployment", "winnow"),
+        ("Service", "winnow-picker", "Deployment", "winnow-picker"),
+        ("PodDisruptionBudget", "winnow", "Deployment", "winnow"),
+        ("InferencePool", "winnow", "Deployment", "winnow"),
+        ("ServiceMonitor", "winnow", "Service", "winnow"),
+    ]:
+        assert selected(find(everything, kind, name)["spec"]["selector"], target) == [expected]
+    assert find(everything, "Service", "winnow-headless")["spec"]["clusterIP"] == "None"
+    assert "replicas" not in find(everything, "Deployment")["spec"], "KEDA's to set"
+
+
+def test_the_pool_leads_to_the_http_port_through_the_picker(everything):
+    pool = find(everything, "InferencePool")["spec"]
+    pod = pod_of(find(everything, "Deployment"))
+    ports = {port["name"]: port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]}
+    assert pool["targetPorts"] == [{"number": ports["http"]}]
+    [port] = find(everything, "Service", pool["endpointPickerRef"]["name"])["spec"]["ports"]
+    assert port["port"] == pool["endpointPickerRef"]["port"]["number"]
+
+    [engine] = chart.picker_parameters(everything, "core-metrics-extractor")["engineConfigs"]
+    assert pod["metadata"]["labels"]["llm-d.ai/engine-type"] == engine["name"]
+    config = chart.picker_config(everything)
+    weights = {p["pluginRef"]: p.get("weight") for p in config["schedulingProfiles"][0]["plugins"]}
+    assert weights.keys() <= {plugin["type"] for plugin in config["plugins"]}
+    assert weights["prefix-cache-scorer"] > weights["kv-cache-utilization-scorer"]
+
+
+def test_the_grace_period_covers_the_pause_and_the_drain():
+    values = {"preStopSeconds": 20, "server": {"drainTimeout": 900}}
+    pod = pod_of(find(render(values), "Deployment"))["spec"]
+    assert pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] == 20
+    assert "--drain-timeout=900" in pod["containers"][0]["args"]
+    assert pod["terminationGracePeriodSeconds"] > 920
+
+
+def test_each_server_value_is_a_flag():
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    names = schema["properties"]["server"]["properties"]
+    flags = {"--" + re.sub("[A-Z]", lambda c: f"-{c[0].lower()}", name) for name in names}
+    assert flags <= set(re.findall(r"--[a-z-]+", run("serve", "--help").stdout))
+
+
+def test_each_policy_is_a_value():
+    policies = [field.name for field in api.GenerateRequest().eviction.DESCRIPTOR.fields]
+    policies.remove("protect")
+    for eviction in [*policies, "none", "contourkv:keep=0.25+rkv", '{"rkv": {"budget": 512}}']:
+        pod = pod_of(find(render({"server": {"eviction": eviction}}), "Deployment"))
+        assert f"--eviction={eviction}" in pod["spec"]["containers"][0]["args"]
+
+
+def test_the_chart_has_winnows_version():
+    version = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
+    assert run("--version").stdout == f"winnow {version}\n"
+
+
+@pytest.mark.parametrize(
+    ("setting", "name"),
+    [
+        ("replica=2", "replica"),
+        ("replicas=-1", "replicas"),
+        ("image.pullPolicy=Sometimes", "pullPolicy"),
+        ("server.kvcache=1G", "kvcache"),
+        ("server.kvCache=plenty", "kvCache"),
+        ("server.dtype=int4", "dtype"),
+        ("server.eviction=lru:budget=9", "eviction"),
+        ("server.gpuMemoryUtilization=90", "gpuMemoryUtilization"),
+        ("server.httpPort=80", "httpPort"),
+        ("server.httpPort=50051", "server.httpPort"),
+        ("server.metricsPrefix=my-", "metricsPrefix"),
+        ("resources.limits.memory=6GiB", "memory"),
+        ("rollingUpdate.maxSurge=0", "rollingUpdate.maxSurge"),
+        ("hubToken.value=a,hubToken.existingSecret=b", "hubToken.existingSecret"),
+        ("modelCache.persistent=true,modelCache.existingClaim=a", "modelCache.existingClaim"),
+        ("modelCache.persistent=true,modelCache.accessMode=ReadWriteOnce,replicas=2", "accessMode"),
+        ("autoscaling.enabled=true", "autoscaling.prometheusAddress"),
+        ("autoscaling.minReplicas=9", "autoscaling.minReplicas"),
+        ("inferencePool.gateway.name=a", "inferencePool.enabled"),
+    ],
+)
+def test_a_wrong_value_names_itself(setting, name):
+    result = chart.template({}, "--set", setting)
+    assert result.returncode != 0
+    assert re.search(rf"\b{name}\b", result.stderr), result.stderr
