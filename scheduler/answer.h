@@ -2,12 +2,15 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/container/flat_hash_set.h"
 #include "kernels/kernels.h"
 #include "model/model.h"
 #include "model/text/answer_text.h"
+#include "model/text/call_reader.h"
+#include "model/text/thinking_budget.h"
 #include "scheduler/validation.h"
 #include "winnow/v1/inference.pb.h"
 
@@ -30,6 +33,12 @@ class Answer {
   bool finished() const { return totals_.finish_reason() != v1::FINISH_REASON_UNSPECIFIED; }
   const std::string& request_id() const { return totals_.request_id(); }
 
+  // The token that must come next, given those added so far: it closes thinking whose budget is
+  // spent.
+  std::optional<TokenId> ForcedToken() const { return budget_ ? budget_->Forced() : std::nullopt; }
+  // False only if ForcedToken() is empty now, and will be after one more AddToken of any token.
+  bool MayForceAfterNextToken() const { return budget_ && budget_->MayForceAfterNext(); }
+
   // What was added since the last call.
   v1::GenerateResponse TakeShare();
   // The same with the totals, all but what the cache holds.
@@ -37,10 +46,13 @@ class Answer {
 
  private:
   double Elapsed() const { return std::chrono::duration<double>(Clock::now() - arrival_).count(); }
-  void AddText(const AnswerText::Share& text);
+  void AddText(const AnswerText::Share& text, bool last);
 
   Clock::time_point arrival_;
   AnswerText text_;
+  CallReader calls_;
+  bool has_calls_ = false;
+  std::optional<ThinkingBudget> budget_;
   absl::flat_hash_set<TokenId> stop_tokens_;
   uint32_t max_tokens_;
   v1::GenerateResponse share_;

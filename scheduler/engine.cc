@@ -13,6 +13,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "model/status.h"
+#include "scheduler/samples.h"
 #include "scheduler/step_loop.h"
 #include "spdlog/spdlog.h"
 
@@ -41,23 +42,25 @@ class ThreadedEngine final : public Engine {
 
   absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& message,
                                    std::shared_ptr<Listener> listener) override {
-    const RequestId id = ++last_id_;
-    ASSIGN_OR_RETURN(std::unique_ptr<Request> request,
-                     Request::Create(message, id, *served_, pool_));
-    listener->OnPrompt(request->tokens);
+    ASSIGN_OR_RETURN(auto samples, CreateSamples(message, ++last_id_, *served_, pool_));
+    listener->OnPrompt(samples.front()->tokens);
+    const RequestId id = samples.back()->id();
+    const int n = static_cast<int>(samples.size());
+    const auto listeners = SampleListeners(n, std::move(listener), [this, id] { Cancel(id); });
     const absl::MutexLock lock(mutex_);
     if (draining_) return absl::UnavailableError("the server is shutting down");
     // What surely must wait is refused here and at once; the next plan decides on the rest.
     const int free_seats = queued_ > 0 ? 0 : served_->capacity.planner.seats - load_.running;
-    if (waiting() - free_seats >= served_->max_waiting) return QueueFull(served_->max_waiting);
-    arrivals_.emplace_back(std::move(request), std::move(listener));
-    ++unanswered_;
+    if (waiting() + n - free_seats > served_->max_waiting) return QueueFull(served_->max_waiting);
+    for (int i = 0; i < n; ++i) arrivals_.emplace_back(std::move(samples[i]), listeners[i]);
+    unanswered_ += n;
     return id;
   }
 
   void Cancel(RequestId id) override {
     const absl::MutexLock lock(mutex_);
-    if (unanswered_ > 0) cancelled_.push_back(id);
+    if (unanswered_ == 0) return;
+    for (const RequestId sample : SampleIds(id)) cancelled_.push_back(sample);
   }
 
   absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::GenerateRequest& message) const override {

@@ -16,10 +16,12 @@ class Listener {
   // The first call, and the only one on Submit's own thread. Submit may yet fail.
   virtual void OnPrompt(std::span<const uint32_t> /*tokens*/) {}
 
-  // The text, tokens and log-probabilities made since the last call.
+  // What sample `share.index()` has made since its last share. A sample that ends before another
+  // gives its final share here.
   virtual void OnShare(v1::GenerateResponse share) = 0;
 
-  // The last call, made exactly once: the final share with the request's totals, or the error.
+  // The last call, made exactly once: the final share of the last sample to end, with that
+  // sample's totals, or the error that ended them all.
   virtual void OnEnd(absl::StatusOr<v1::GenerateResponse> last) = 0;
 };
 

@@ -2,30 +2,18 @@
 
 #include <utility>
 
-#include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "compression/registry.h"
-#include "model/status.h"
 #include "scheduler/plan/forecast.h"
 
 namespace winnow {
-namespace {
-
-// Small enough to pass through JSON's doubles unchanged.
-int64_t FreshSeed() {
-  thread_local absl::BitGen random;
-  return absl::Uniform<int64_t>(random, 0, int64_t{1} << 53);
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Request>> Request::Create(const v1::GenerateRequest& message,
-                                                         uint64_t id, const ServedModel& served,
+                                                         const ValidRequest& valid, uint64_t id,
+                                                         Answer::Clock::time_point arrival,
+                                                         int64_t seed, const ServedModel& served,
                                                          PageAllocator& pool) {
-  const Answer::Clock::time_point arrival = Answer::Clock::now();
-  ASSIGN_OR_RETURN(const ValidRequest valid, Validate(message, served));
-  auto request = std::make_unique<Request>(
-      message, valid, id, arrival, message.has_seed() ? message.seed() : FreshSeed(), served, pool);
+  auto request = std::make_unique<Request>(message, valid, id, arrival, seed, served, pool);
 
   const int64_t needed = Forecast::LeastPromptPages(*request);
   if (needed <= pool.total()) return request;

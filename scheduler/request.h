@@ -20,9 +20,11 @@ namespace winnow {
 // A request from acceptance to its end: a sequence, with what the runner needs and its answer.
 // Made on any thread; from then on it is the engine thread's.
 struct Request : Sequence {
-  // Fails if the request is invalid, or if its prompt could never fit `pool`.
+  // Fails if its prompt could never fit `pool`.
   static absl::StatusOr<std::unique_ptr<Request>> Create(const v1::GenerateRequest& message,
-                                                         uint64_t id, const ServedModel& served,
+                                                         const ValidRequest& valid, uint64_t id,
+                                                         Answer::Clock::time_point arrival,
+                                                         int64_t seed, const ServedModel& served,
                                                          PageAllocator& pool);
 
   Request(const v1::GenerateRequest& message, const ValidRequest& valid, uint64_t id,

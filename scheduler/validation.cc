@@ -85,7 +85,24 @@ absl::Status CheckAnswerFields(const v1::GenerateRequest& request, int vocabular
       CheckRange("the bytes of request_id", request.request_id().size(), 0, kMaxNameBytes));
   RETURN_IF_ERROR(
       CheckRange("the bytes of cache_salt", request.cache_salt().size(), 0, kMaxNameBytes));
+  RETURN_IF_ERROR(Check(request.thinking_token_budget() >= 0, "thinking_token_budget", "at least 0",
+                        request.thinking_token_budget()));
+  if (request.has_thinking_token_budget() && request.messages().empty()) {
+    return absl::InvalidArgumentError(
+        "thinking_token_budget needs messages: only a chat's thinking is told from its answer");
+  }
   return CheckTokens("stop_token_ids", request.stop_token_ids(), vocabulary);
+}
+
+absl::StatusOr<int> ValidateSamples(const v1::GenerateRequest& request, const ServedModel& served) {
+  const int samples = request.has_n() ? request.n() : 1;
+  RETURN_IF_ERROR(CheckRange("n", samples, 1, kMaxSamples));
+  // Trying again later would not help.
+  const int64_t room = int64_t{served.capacity.planner.seats} + served.max_waiting;
+  RETURN_IF_ERROR(Check(samples <= room, "n",
+                        absl::StrCat("at most ", room, " (--max-num-seqs plus --max-waiting)"),
+                        samples));
+  return samples;
 }
 
 absl::StatusOr<v1::Eviction> ValidateEviction(const v1::GenerateRequest& request,
@@ -101,8 +118,9 @@ absl::StatusOr<v1::Eviction> ValidateEviction(const v1::GenerateRequest& request
 }
 
 absl::Status TooLong(const v1::GenerateRequest& request, std::string_view reason) {
-  return absl::InvalidArgumentError(absl::StrCat(
-      "the prompt", request.has_context() ? " with its context" : "", " is too long: ", reason));
+  return absl::InvalidArgumentError(
+      absl::StrCat("the prompt", request.has_context() ? " with its context" : "",
+                   request.tools().empty() ? "" : ", tools included,", " is too long: ", reason));
 }
 
 absl::StatusOr<Prompt> BuildPrompt(const v1::GenerateRequest& request, const ServedModel& served,
@@ -111,6 +129,7 @@ absl::StatusOr<Prompt> BuildPrompt(const v1::GenerateRequest& request, const Ser
   int64_t bytes = request.prompt().size() + request.context().size() +
                   request.chat_template_kwargs().ByteSizeLong();
   for (const v1::Message& message : request.messages()) bytes += message.ByteSizeLong();
+  for (const std::string& tool : request.tools()) bytes += std::ssize(tool);
   if (bytes > limit) {
     return TooLong(request,
                    absl::StrCat("it has ", bytes, " bytes of text, and with a max_model_len of ",
@@ -137,6 +156,7 @@ absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
   const ModelConfig& config = served.model.config;
   ValidRequest valid;
   RETURN_IF_ERROR(CheckAnswerFields(request, config.vocab_size));
+  ASSIGN_OR_RETURN(valid.samples, ValidateSamples(request, served));
   ASSIGN_OR_RETURN(valid.sampling, ValidateSampling(request, config.sampling));
   ASSIGN_OR_RETURN(valid.eviction, ValidateEviction(request, served));
   ASSIGN_OR_RETURN(valid.prompt, BuildPrompt(request, served, kGenerateBytes));

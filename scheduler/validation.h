@@ -9,6 +9,7 @@
 namespace winnow {
 
 inline constexpr int kMaxLogprobs = 20;
+inline constexpr int kMaxSamples = 128;
 
 // A request that has passed every check, with the server's defaults applied.
 struct ValidRequest {
@@ -16,6 +17,7 @@ struct ValidRequest {
   v1::Eviction eviction;
   SamplingRule sampling;
   int max_length = 0;  // the prompt and the longest answer
+  int samples = 1;
 };
 
 // Errors name the field and its limit.

@@ -94,19 +94,19 @@ class UnaryGeneration final : public Generation<grpc::ServerUnaryReactor> {
  public:
   explicit UnaryGeneration(grpc::ByteBuffer* response) : response_(response) {}
 
-  void OnShare(v1::GenerateResponse share) override { AppendShare(std::move(share), joined_); }
+  void OnShare(v1::GenerateResponse share) override { whole_.Add(std::move(share)); }
 
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
     if (last.ok()) {
-      AppendShare(*std::move(last), joined_);
-      last = std::move(joined_);
+      whole_.Add(*std::move(last));
+      last = std::move(whole_).Take();
     }
     Finish(Serialize(last, *response_));
   }
 
  private:
   grpc::ByteBuffer* response_;
-  v1::GenerateResponse joined_;
+  WholeResponse whole_;
 };
 
 // Writes start on the engine's thread, between steps. That never blocks, and a thread woken for

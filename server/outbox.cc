@@ -1,5 +1,6 @@
 #include "server/outbox.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace winnow {
@@ -11,6 +12,19 @@ void AppendShare(v1::GenerateResponse share, v1::GenerateResponse& joined) {
   share.clear_text();
   share.clear_reasoning();
   joined.MergeFrom(share);
+}
+
+void WholeResponse::Add(v1::GenerateResponse share) {
+  const size_t index = share.index();
+  if (index >= samples_.size()) samples_.resize(index + 1);
+  AppendShare(std::move(share), samples_[index]);
+}
+
+v1::GenerateResponse WholeResponse::Take() && {
+  if (samples_.size() == 1) return std::move(samples_.front());
+  v1::GenerateResponse whole = samples_.front();
+  for (v1::GenerateResponse& sample : samples_) *whole.add_samples() = std::move(sample);
+  return whole;
 }
 
 Outbox::Action Outbox::Add(v1::GenerateResponse share) {
@@ -33,19 +47,20 @@ Outbox::Action Outbox::Written() {
 }
 
 void Outbox::Hold(v1::GenerateResponse share) {
-  if (unsent_) {
-    AppendShare(std::move(share), *unsent_);
+  const auto earlier = std::ranges::find(unsent_, share.index(), &v1::GenerateResponse::index);
+  if (earlier != unsent_.end()) {
+    AppendShare(std::move(share), *earlier);
   } else {
-    unsent_ = std::move(share);
+    unsent_.push_back(std::move(share));
   }
 }
 
 Outbox::Action Outbox::Next() {
   if (writing_) return {};
-  if (unsent_) {
+  if (!unsent_.empty()) {
     writing_ = true;
-    Action write = *std::move(unsent_);
-    unsent_.reset();
+    Action write = std::move(unsent_.front());
+    unsent_.pop_front();
     return write;
   }
   if (end_) return *end_;

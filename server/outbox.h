@@ -1,7 +1,9 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
@@ -13,9 +15,20 @@ namespace winnow {
 // Joins the next share of an answer onto those before it.
 void AppendShare(v1::GenerateResponse share, v1::GenerateResponse& joined);
 
+// Joins a request's shares into the response of Generate.
+class WholeResponse {
+ public:
+  void Add(v1::GenerateResponse share);
+  // After the last share.
+  v1::GenerateResponse Take() &&;
+
+ private:
+  std::vector<v1::GenerateResponse> samples_;
+};
+
 // Stands between the engine, which never waits, and a stream that takes one write at a time.
-// Shares that arrive during a write are joined into the next, so a slow reader costs no more memory
-// than its answer. Any thread may call any method, and must then do what it returns.
+// Shares that arrive during a write are joined, sample by sample, so a slow reader costs no more
+// memory than its answers. Any thread may call any method, and must then do what it returns.
 class Outbox {
  public:
   // Nothing; a message to write, and then to call Written(); or the status to close with.
@@ -32,7 +45,7 @@ class Outbox {
 
   absl::Mutex mutex_;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
-  std::optional<v1::GenerateResponse> unsent_ ABSL_GUARDED_BY(mutex_);
+  std::deque<v1::GenerateResponse> unsent_ ABSL_GUARDED_BY(mutex_);  // at most one a sample
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -4,8 +4,10 @@ winnow_library(
           answer_text.cc
           bpe.cc
           byte_tokenizer.cc
+          call_reader.cc
           chat_layout.cc
           chat_template.cc
+          chat_variables.cc
           jinja/builtins.cc
           jinja/expression_parser.cc
           jinja/filters.cc
@@ -20,8 +22,10 @@ winnow_library(
           prompt_builder.cc
           splitter.cc
           stop_filter.cc
+          thinking_budget.cc
           tokenizer.cc
           tokenizer_steps.cc
+          tool_json.cc
           unicode.cc
   PUBLIC winnow_messages absl::btree absl::flat_hash_map absl::flat_hash_set absl::function_ref
          absl::status absl::statusor absl::strings nlohmann_json::nlohmann_json

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "model/text/call_reader.h"
 #include "model/text/think_tags.h"
 #include "model/text/unicode.h"
 
@@ -20,6 +21,7 @@ AnswerText::AnswerText(const Tokenizer& tokenizer, const Prompt& prompt,
     : tokenizer_(&tokenizer),
       is_chat_(prompt.is_chat),
       starts_in_reasoning_(prompt.starts_in_reasoning),
+      has_call_tags_(prompt.call_format == CallFormat::kTagged),
       phase_(prompt.is_chat ? Phase::kStart : Phase::kAnswering),
       stop_(std::move(stop)) {}
 
@@ -27,7 +29,10 @@ AnswerText::Share AnswerText::Append(TokenId token) {
   if (stop_.stopped()) return {.stopped = true};
   if (phase_ != Phase::kAnswering) token_starts_.push_back(decoded_);
   const std::string_view bytes = tokenizer_->Bytes(token);
-  if (!tokenizer_->IsSpecial(token) || (is_chat_ && IsThinkTag(bytes))) bytes_ += bytes;
+  // Some tokenizers call these tags special.
+  const bool is_tag = (is_chat_ && IsThinkTag(bytes)) ||
+                      (has_call_tags_ && (bytes == kCallOpen || bytes == kCallClose));
+  if (is_tag || !tokenizer_->IsSpecial(token)) bytes_ += bytes;
   return Advance(/*last=*/false);
 }
 
@@ -38,8 +43,7 @@ int AnswerText::reasoning_tokens() const {
     return static_cast<int>(std::ranges::lower_bound(token_starts_, thinking_end_) -
                             token_starts_.begin());
   }
-  const bool thinking = phase_ == Phase::kThinking || starts_in_reasoning_;
-  return thinking ? static_cast<int>(token_starts_.size()) : 0;
+  return thinking() ? static_cast<int>(token_starts_.size()) : 0;
 }
 
 AnswerText::Share AnswerText::Advance(bool last) {

@@ -32,6 +32,11 @@ class AnswerText {
   Share Finish();
   // The tokens of the thinking so far, its tags included.
   int reasoning_tokens() const;
+  // Neither holds while the answer's first words may yet open a <think> block.
+  bool thinking() const {
+    return phase_ == Phase::kThinking || (phase_ == Phase::kStart && starts_in_reasoning_);
+  }
+  bool answering() const { return phase_ == Phase::kAnswering; }
 
  private:
   enum class Phase { kStart, kThinking, kAnswering };
@@ -43,6 +48,7 @@ class AnswerText {
   const Tokenizer* tokenizer_;
   bool is_chat_;
   bool starts_in_reasoning_;
+  bool has_call_tags_;
   Phase phase_;
 
   // The stages, in order: bytes not yet a character, stop strings, text not yet in a share.

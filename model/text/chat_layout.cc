@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/strings/ascii.h"
-#include "model/text/chat_template.h"
+#include "model/text/chat_variables.h"
 
 namespace winnow {
 namespace {

@@ -1,16 +1,14 @@
 #include "model/text/chat_template.h"
 
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_join.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "model/checkpoint/file_io.h"
 #include "model/status.h"
-#include "model/text/unicode.h"
+#include "model/text/chat_variables.h"
 
 namespace winnow {
 namespace {
@@ -70,100 +68,48 @@ void AddSpecialTokens(const Json& config, jinja::Variables& variables) {
   }
 }
 
-absl::StatusOr<TracedText> RequestText(std::string text, jinja::Source source,
-                                       std::string_view field) {
-  if (!IsUtf8(text)) return Error(field, " is not UTF-8");
-  return TracedText(std::move(text), source);
-}
-
-absl::StatusOr<Value> ArgumentString(const std::string& text) {
-  ASSIGN_OR_RETURN(TracedText traced,
-                   RequestText(text, kOtherRequestSource, "chat_template_kwargs"));
-  return Value::String(std::move(traced));
-}
-
-absl::StatusOr<Value> ArgumentValue(const google::protobuf::Value& value, int depth) {
-  if (depth > jinja::kMaxDepth) {
-    return Error("chat_template_kwargs is nested over ", jinja::kMaxDepth, " levels");
-  }
-  if (value.has_bool_value()) return Value::Bool(value.bool_value());
-  if (value.has_string_value()) return ArgumentString(value.string_value());
-  if (value.has_number_value()) {
-    // Protobuf has only doubles, where the client most likely wrote an integer.
-    const double number = value.number_value();
-    const bool whole = number == std::trunc(number) && std::abs(number) <= 0x1p53;
-    return whole ? Value::Integer(static_cast<int64_t>(number)) : Value::Float(number);
-  }
-  if (value.has_list_value()) {
-    jinja::List items;
-    for (const google::protobuf::Value& item : value.list_value().values()) {
-      ASSIGN_OR_RETURN(items.emplace_back(), ArgumentValue(item, depth + 1));
-    }
-    return Value::FromList(std::move(items));
-  }
-  if (!value.has_struct_value()) return Value::None();
-  jinja::Dict members;
-  for (const auto& [key, member] : value.struct_value().fields()) {
-    auto& [name, content] = members.emplace_back();
-    ASSIGN_OR_RETURN(name, ArgumentString(key));
-    ASSIGN_OR_RETURN(content, ArgumentValue(member, depth + 1));
-  }
-  // Protobuf's maps have no order, and a request must always give the same tokens.
-  std::ranges::sort(members, {}, [](const auto& member) -> auto& { return member.first.str(); });
-  return Value::FromDict(std::move(members));
-}
-
-// Templates print the role as their own text, and some silently drop a message of another role.
-absl::StatusOr<std::string_view> TemplateRole(const v1::Message& message, std::string_view field) {
-  const std::string_view role = message.role();
-  if (role == "developer") return "system";
-  if (role == "system" || role == "user" || role == "assistant" || role == "tool") return role;
-  return Error(field, ".role must be system, developer, user, assistant or tool, not \"",
-               absl::CHexEscape(role.substr(0, 40)), "\"");
-}
-
-// `content` is what goes before the message's own text.
-absl::StatusOr<Value> MessageValue(const v1::Message& message, int index, TracedText content) {
-  const std::string field = absl::StrCat("messages[", index, "]");
-  if (!message.content().empty() && !message.parts().empty()) {
-    return Error(field, " has both content and parts; give one");
-  }
-  ASSIGN_OR_RETURN(const std::string_view role, TemplateRole(message, field));
-  ASSIGN_OR_RETURN(const TracedText text, RequestText(MessageText(message), index, field));
-  content.Append(text);
-  jinja::Dict members = {{Value::String("role"), Value::String(role)},
-                         {Value::String("content"), Value::String(std::move(content))}};
-  if (!message.reasoning().empty()) {
-    ASSIGN_OR_RETURN(const TracedText reasoning,
-                     RequestText(message.reasoning(), kOtherRequestSource, field + ".reasoning"));
-    for (const char* name : {"reasoning", "reasoning_content"}) {
-      members.emplace_back(Value::String(name), Value::String(reasoning));
-    }
-  }
-  return Value::FromDict(std::move(members));
-}
-
-absl::StatusOr<Value> MessagesValue(const v1::GenerateRequest& request) {
-  bool context_waits = request.has_context();
-  jinja::List messages;
+// Many templates know nothing of tools, and skip what they do not know.
+absl::Status CheckNothingDropped(const v1::GenerateRequest& request, const TracedText& rendered) {
+  absl::flat_hash_set<jinja::Source> shown;
+  for (const TracedText::Span& span : rendered.spans()) shown.insert(span.source);
+  const auto dropped = [](const auto&... field) {
+    return Error(field..., ": the model's chat template would leave this out of the prompt; ",
+                 "serve a model that supports tools, such as Qwen3 or Llama 3.1");
+  };
+  if (!request.tools().empty() && !shown.contains(kToolsSource)) return dropped("tools");
   for (int index = 0; index < request.messages_size(); ++index) {
     const v1::Message& message = request.messages(index);
-    TracedText opening;
-    if (message.role() == "user" && std::exchange(context_waits, false)) {
-      ASSIGN_OR_RETURN(opening, RequestText(request.context(), kContextSource, "context"));
-      opening.Append("\n\n");
+    if (!message.tool_calls().empty() && !shown.contains(CallsSource(index))) {
+      return dropped("messages[", index, "].tool_calls");
     }
-    ASSIGN_OR_RETURN(messages.emplace_back(), MessageValue(message, index, std::move(opening)));
+    if (message.role() == "tool" && !shown.contains(index)) {
+      return dropped("messages[", index, "], a tool's result");
+    }
   }
-  if (context_waits) return Error("context opens the first user message, but messages has none");
-  return Value::FromList(std::move(messages));
+  return absl::OkStatus();
+}
+
+// A model writes its calls as its template shows an earlier one.
+CallFormat FindCallFormat(const ChatTemplate& chat_template) {
+  v1::GenerateRequest request;
+  request.add_tools(R"({"type": "function", "function": {"name": "f", "description": "",
+                        "parameters": {"type": "object", "properties": {}}}})");
+  request.add_messages()->set_role("user");
+  v1::Message& answer = *request.add_messages();
+  answer.set_role("assistant");
+  v1::ToolCall& call = *answer.add_tool_calls();
+  call.set_name("f");
+  call.set_arguments(R"({"x": 1})");
+  std::string text = chat_template.Render(request).value_or(TracedText()).str();
+  std::erase_if(text, [](char byte) { return absl::ascii_isspace(byte); });
+  if (absl::StrContains(text, R"(<tool_call>{"name":"f","arguments":{"x":1}}</tool_call>)")) {
+    return CallFormat::kTagged;
+  }
+  const bool is_bare = absl::StrContains(text, R"({"name":"f","parameters":{"x":1}})");
+  return is_bare ? CallFormat::kBare : CallFormat::kNone;
 }
 
 }  // namespace
-
-std::string MessageText(const v1::Message& message) {
-  return message.parts().empty() ? message.content() : absl::StrJoin(message.parts(), "\n");
-}
 
 absl::StatusOr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& folder,
                                                 std::string_view default_kwargs_json) {
@@ -185,22 +131,23 @@ absl::StatusOr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& fol
   for (const auto& [name, value] : kwargs->items()) {
     ASSIGN_OR_RETURN(defaults[name], Value::FromJson(value));
   }
-  return ChatTemplate(ParseTemplate(source), std::move(defaults));
+  ChatTemplate loaded(ParseTemplate(source), std::move(defaults));
+  loaded.call_format_ = FindCallFormat(loaded);
+  return loaded;
 }
 
 absl::StatusOr<TracedText> ChatTemplate::Render(const v1::GenerateRequest& request) const {
   if (!template_.ok()) return Error("messages: ", template_.status().message(), "; send a prompt");
   jinja::Variables variables = defaults_;
-  for (const auto& [name, value] : request.chat_template_kwargs().fields()) {
-    if (name == "messages") return Error("chat_template_kwargs cannot set messages");
-    ASSIGN_OR_RETURN(variables[name], ArgumentValue(value, 0));
-  }
-  ASSIGN_OR_RETURN(variables["messages"], MessagesValue(request));
+  RETURN_IF_ERROR(SetChatVariables(request, variables));
   absl::StatusOr<TracedText> text = template_->Render(std::move(variables));
-  if (text.ok()) return text;
-  const bool has_arguments = !request.chat_template_kwargs().fields().empty();
-  return Error(has_arguments ? "messages or chat_template_kwargs" : "messages",
-               ": the chat template failed at ", text.status().message());
+  if (!text.ok()) {
+    return Error("messages", request.tools().empty() ? "" : " or tools",
+                 request.chat_template_kwargs().fields().empty() ? "" : " or chat_template_kwargs",
+                 ": the chat template failed at ", text.status().message());
+  }
+  RETURN_IF_ERROR(CheckNothingDropped(request, *text));
+  return text;
 }
 
 }  // namespace winnow

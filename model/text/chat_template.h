@@ -1,22 +1,15 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "model/text/jinja/template.h"
+#include "model/text/prompt.h"
 #include "winnow/v1/inference.pb.h"
 
 namespace winnow {
-
-// In a rendered chat, the text of message i has the source i. These are the other sources.
-inline constexpr jinja::Source kContextSource = -1;
-inline constexpr jinja::Source kOtherRequestSource = -2;  // reasoning and template arguments
-
-// A message's content, or its parts joined by newlines.
-std::string MessageText(const v1::Message& message);
 
 // A checkpoint's chat template, given the variables that transformers gives it.
 class ChatTemplate {
@@ -25,8 +18,10 @@ class ChatTemplate {
   static absl::StatusOr<ChatTemplate> Load(const std::filesystem::path& folder,
                                            std::string_view default_kwargs_json);
 
-  // Checks and renders `messages`, `context` and `chat_template_kwargs`. Any thread may call it.
+  // Checks and renders a chat, whose sources are those of chat_variables.h. Any thread may call it.
   absl::StatusOr<jinja::TracedText> Render(const v1::GenerateRequest& request) const;
+
+  CallFormat call_format() const { return call_format_; }
 
  private:
   ChatTemplate(absl::StatusOr<jinja::Template> parsed, jinja::Variables defaults)
@@ -34,6 +29,7 @@ class ChatTemplate {
 
   absl::StatusOr<jinja::Template> template_;
   jinja::Variables defaults_;
+  CallFormat call_format_ = CallFormat::kNone;
 };
 
 }  // namespace winnow

@@ -7,6 +7,13 @@ namespace winnow {
 
 using TokenId = uint32_t;
 
+// How a model writes a call of a tool.
+enum class CallFormat : uint8_t {
+  kNone,
+  kTagged,  // Qwen: <tool_call>{"name": ..., "arguments": {...}}</tool_call>, anywhere
+  kBare,    // Llama 3: {"name": ..., "parameters": {...}}, as the answer's first words
+};
+
 // A request's tokens, and the places in them that eviction cares about. A place is a count of
 // leading tokens.
 struct Prompt {
@@ -21,6 +28,8 @@ struct Prompt {
   bool is_chat = false;
   // The chat template ended inside an open <think> block.
   bool starts_in_reasoning = false;
+  // The calls to look for in the answer.
+  CallFormat call_format = CallFormat::kNone;
 };
 
 // What the chat template renders around the text of one user message, with the generation prompt

@@ -14,6 +14,7 @@
 #include "model/status.h"
 #include "model/text/chat_layout.h"
 #include "model/text/chat_template.h"
+#include "model/text/chat_variables.h"
 #include "model/text/think_tags.h"
 
 namespace winnow {
@@ -41,6 +42,12 @@ absl::Status CheckFields(const v1::GenerateRequest& request) {
   }
   if (request.has_context() && request.context().empty()) {
     return absl::InvalidArgumentError("context is empty");
+  }
+  if (!request.tools().empty() && request.messages().empty()) {
+    return absl::InvalidArgumentError("tools needs messages: a raw prompt has no template");
+  }
+  if (!v1::ToolChoice_IsValid(request.tool_choice())) {
+    return absl::InvalidArgumentError("tool_choice must be TOOL_CHOICE_AUTO or TOOL_CHOICE_NONE");
   }
   return absl::OkStatus();
 }
@@ -76,6 +83,17 @@ bool EndsInOpenThinking(const TracedText& rendered) {
   const std::string_view text = absl::StripTrailingAsciiWhitespace(rendered.str());
   return text.ends_with(kThinkOpen) &&
          !rendered.IsTraced(text.size() - kThinkOpen.size(), text.size());
+}
+
+absl::StatusOr<CallFormat> CallsToRead(const v1::GenerateRequest& request,
+                                       const ChatTemplate& chat_template) {
+  if (request.tools().empty() || request.tool_choice() == v1::TOOL_CHOICE_NONE) {
+    return CallFormat::kNone;
+  }
+  if (chat_template.call_format() != CallFormat::kNone) return chat_template.call_format();
+  return absl::InvalidArgumentError(
+      "tools: this model writes its calls neither as Qwen3 nor as Llama 3 does; set tool_choice "
+      "to none, and read them from the text");
 }
 
 absl::StatusOr<ChatFrame> RenderFrame(const ChatTemplate& chat_template,
@@ -185,7 +203,11 @@ absl::StatusOr<Prompt> PromptBuilder::BuildChat(const v1::GenerateRequest& reque
   std::vector<PlacedToken> tokens;
   const auto encode = [&](size_t from, size_t to) {
     const auto stays_text = [&](TokenId id, size_t begin, size_t end) {
-      return ShapesTurns(id) && rendered.IsTraced(from + begin, from + end);
+      // Qwen does not call </tool_response> special, but a result must not be able to end itself.
+      const bool is_tag = !absl::StripAsciiWhitespace(tokenizer_->Bytes(id)).empty();
+      return std::ranges::any_of(rendered.SpansIn(from + begin, from + end), [&](const auto& span) {
+        return ShapesTurns(id) || (is_tag && IsToolSource(request, span.source));
+      });
     };
     const std::string_view text = std::string_view(rendered.str()).substr(from, to - from);
     ASSIGN_OR_RETURN(const auto piece, InField("messages", tokenizer_->Encode(text, stays_text)));
@@ -194,6 +216,7 @@ absl::StatusOr<Prompt> PromptBuilder::BuildChat(const v1::GenerateRequest& reque
   };
 
   Prompt prompt{.is_chat = true, .starts_in_reasoning = EndsInOpenThinking(rendered)};
+  ASSIGN_OR_RETURN(prompt.call_format, CallsToRead(request, *chat_template_));
   const Extent context = ExtentOf(rendered, kContextSource);
   RETURN_IF_ERROR(encode(0, context.begin));
   const size_t context_begin = tokens.size();

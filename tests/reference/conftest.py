@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("oracle", "server")
 import checkpoints  # noqa: E402
 import dense  # noqa: E402
 import predictors  # noqa: E402
+import tool_checkpoints  # noqa: E402
 from server import FLOAT32, Server  # noqa: E402
 
 
@@ -53,4 +54,22 @@ def smollm2_server():
     """A real model, with the default type."""
     flags = ("--kv-cache", "128MiB", "--max-num-batched-tokens", 96)
     with Server(checkpoints.smollm2_folder(), *flags) as running:
+        yield running
+
+
+def _caller(family, tmp_path_factory):
+    folder = tool_checkpoints.write(tmp_path_factory.mktemp(family), family)
+    return Server(folder, "--kv-cache", "8MiB")
+
+
+@pytest.fixture(scope="session")
+def qwen_caller(tmp_path_factory):
+    """A server that thinks and then calls a tool, as tool_checkpoints.py describes."""
+    with _caller("qwen3", tmp_path_factory) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def llama_caller(tmp_path_factory):
+    with _caller("llama", tmp_path_factory) as running:
         yield running

@@ -14,6 +14,7 @@ from transformers import AutoTokenizer
 import checkpoints
 import text_cases
 from text_cases import say
+from tool_checkpoints import TOOL
 
 PROBE = Path(
     os.environ.get("WINNOW_BIN", Path(__file__).parents[2] / "build/cpu/bin"), "text_probe"
@@ -25,6 +26,7 @@ class Pair:
     """Our implementation and the reference, over the same files."""
 
     def __init__(self, name, process):
+        self.name = name
         self.process = process
         folder = checkpoints.tokenizer_folder(name)
         self.chat = AutoTokenizer.from_pretrained(folder)
@@ -114,6 +116,56 @@ def test_tool_calls(pair):
             assert ours == expected
             rendered += 1
     assert rendered >= 30
+
+
+def agent_request(messages, tools):
+    """Our fields for a chat in the form that transformers takes."""
+
+    def flat(call):
+        function = call["function"]
+        return function | {"id": call["id"], "arguments": json.dumps(function["arguments"])}
+
+    return {
+        "messages": [m | {"tool_calls": [*map(flat, m.get("tool_calls", []))]} for m in messages],
+        "tools": [json.dumps(tool, indent=1) for tool in tools],
+    }
+
+
+def test_chats_with_tools(pair):
+    tools = [TOOL, {"type": "function", "function": {"name": "now"}}]
+    if pair.name in ("smollm2", "r1-distill"):
+        for offered, field in ((tools, "tools"), ([], "messages[1].tool_calls")):
+            error = pair.ask(request=agent_request(text_cases.AGENT_CHATS[1], offered))["error"]
+            assert error.startswith(f"{field}: the model's chat template would leave this out")
+        return
+    for messages in text_cases.AGENT_CHATS:
+        for arguments in ({}, {"enable_thinking": False, "tools_in_user_message": False}):
+            request = agent_request(messages, tools) | {"chat_template_kwargs": arguments}
+            try:
+                expected = pair.render(messages, tools=tools, **arguments)
+            except jinja2.TemplateError as error:
+                assert error.message in pair.ask(request=request)["error"]
+                continue
+            prompt = pair.build(**request)
+            assert prompt["tokens"] == pair.encode(expected), request
+            assert len(prompt["marks"]) == sum(m["role"] in ("user", "tool") for m in messages)
+
+    assert_no_added_token_can_be_typed(pair)
+
+
+def assert_no_added_token_can_be_typed(pair):
+    """In a tool, a call or a result."""
+    added = pair.tokenizer.get_added_tokens_decoder()
+
+    def build(text):
+        tools = [{"type": "function", "function": {"name": text, "parameters": {text: [text]}}}]
+        calls = [text_cases.call({text: text}, name=text)]
+        messages = [say("user", "a"), say("assistant", "", tool_calls=calls), say("tool", text)]
+        tokens = pair.build(**agent_request(messages, tools))["tokens"]
+        assert pair.decode(tokens) == pair.render(messages, tools=tools)
+        return [i for i in tokens if i in added]
+
+    assert build("".join(token.content for token in added.values())) == build("a")
 
 
 @pytest.mark.parametrize("pair", checkpoints.TOKENIZERS[:1], indirect=True)

@@ -82,10 +82,26 @@ ARGUMENTS = [
 ]
 
 
-def tool_chats():
-    def call(arguments):
-        return {"type": "function", "function": {"name": "weather", "arguments": arguments}}
+def call(arguments, name="weather"):
+    return {"id": "call_1", "type": "function", "function": {"name": name, "arguments": arguments}}
 
+
+_CALL = call({"z": 'é "\\\n', "a": [1, -2.5, 1e20, None, {"b": False}], "": {}})
+_STEP = [say("assistant", "", tool_calls=[_CALL]), say("tool", '{"é": 1}\n', tool_call_id="call_1")]
+AGENT_CHATS = [
+    [say("user", "Rain?")],
+    [say("user", "Rain?"), *_STEP],
+    [say("system", "Be brief."), say("user", "Rain?"), *_STEP, *_STEP, say("user", "Sure?")],
+    [
+        say("user", "Rain?"),
+        say("assistant", "Looking.", reasoning="Hm.", tool_calls=[_CALL, call({}, "now")]),
+        say("tool", "No.", name="weather"),
+        say("tool", ""),
+    ],
+]
+
+
+def tool_chats():
     for calls in ([call({"z": "é", "a": "b"})], [call('{"a": 1}')], [call("{}"), call("[]")]):
         for content in ("Looking.", "", None):
             asked = [say("user", "Rain?"), say("assistant", content, tool_calls=calls)]

@@ -11,6 +11,7 @@
 #include "model/status.h"
 #include "nlohmann/json.hpp"
 #include "scheduler/runner.h"
+#include "scheduler/samples.h"
 
 namespace winnow {
 namespace {
@@ -21,7 +22,8 @@ absl::Status Probe(const EngineOptions& options) {
       std::string(std::istreambuf_iterator<char>(std::cin), {}), &message));
   ASSIGN_OR_RETURN(const auto served, ServedModel::Load(options));
   PageAllocator pool(served->capacity.pool_pages);
-  ASSIGN_OR_RETURN(const auto request, Request::Create(message, 1, *served, pool));
+  ASSIGN_OR_RETURN(const auto samples, CreateSamples(message, 1, *served, pool));
+  const std::unique_ptr<Request>& request = samples.front();
   Planner planner(served->capacity.planner, pool);
   Runner runner(*served);
   planner.Add(*request);

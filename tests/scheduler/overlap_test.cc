@@ -5,6 +5,7 @@
 
 #include "google/protobuf/text_format.h"
 #include "gtest/gtest.h"
+#include "scheduler/samples.h"
 #include "scheduler/step_loop.h"
 #include "tests/model/checkpoint/scratch_folder.h"
 
@@ -54,7 +55,8 @@ std::vector<std::string> Answers(const EngineOptions& options, EngineStats& stat
   std::vector<std::shared_ptr<Joiner>> joiners;
   for (const v1::GenerateRequest& request : Workload()) {
     const auto& joiner = joiners.emplace_back(std::make_shared<Joiner>());
-    loop.Add(Request::Create(request, joiners.size(), *served, pool).value(), joiner);
+    loop.Add(std::move(CreateSamples(request, joiners.size(), *served, pool).value().front()),
+             joiner);
   }
   for (size_t ended = 0; ended < joiners.size();) {
     loop.PlanStep();

@@ -64,6 +64,21 @@ TEST(Outbox, JoinsWhatArrivesDuringAWrite) {
   EXPECT_EQ(Describe(outbox.Written()), "close OK");
 }
 
+TEST(Outbox, KeepsSamplesApart) {
+  const auto second = [](v1::GenerateResponse share) {
+    share.set_index(1);
+    return share;
+  };
+  Outbox outbox;
+  EXPECT_EQ(Describe(outbox.Add(Share("a", 1))), "write a");
+  EXPECT_EQ(Describe(outbox.Add(second(Share("x", 2)))), "wait");
+  EXPECT_EQ(Describe(outbox.Add(Share("b", 3))), "wait");
+  EXPECT_EQ(Describe(outbox.End(second(Share("y", 4)))), "wait");
+  EXPECT_EQ(Describe(outbox.Written()), "write xy");
+  EXPECT_EQ(Describe(outbox.Written()), "write b");
+  EXPECT_EQ(Describe(outbox.Written()), "close OK");
+}
+
 TEST(Outbox, WritesWhatCameBeforeAnError) {
   Outbox outbox;
   EXPECT_EQ(Describe(outbox.Add(Share("a", 1))), "write a");

@@ -9,9 +9,9 @@ TracedText::TracedText(std::string text, std::optional<Source> source) : text_(s
   if (source) spans_.push_back({.end = text_.size(), .source = *source});
 }
 
-bool TracedText::IsTraced(size_t begin, size_t end) const {
-  const auto span = std::ranges::upper_bound(spans_, begin, {}, &Span::end);
-  return span != spans_.end() && span->begin < end;
+std::span<const TracedText::Span> TracedText::SpansIn(size_t begin, size_t end) const {
+  const auto first = std::ranges::upper_bound(spans_, begin, {}, &Span::end);
+  return {first, std::ranges::lower_bound(first, spans_.end(), end, {}, &Span::begin)};
 }
 
 TracedText TracedText::Slice(size_t begin, size_t end) const {

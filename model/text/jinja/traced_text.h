@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,7 +34,8 @@ class TracedText {
   // Ascending and disjoint.
   const std::vector<Span>& spans() const { return spans_; }
   // Whether any of the bytes [begin, end) came from an input.
-  bool IsTraced(size_t begin, size_t end) const;
+  bool IsTraced(size_t begin, size_t end) const { return !SpansIn(begin, end).empty(); }
+  std::span<const Span> SpansIn(size_t begin, size_t end) const;
 
   TracedText Slice(size_t begin, size_t end) const;
   void Append(std::string_view own_text) { text_ += own_text; }

@@ -198,6 +198,18 @@ TEST_F(PromptBuilderTest, WithoutAUsableTemplateOnlyChatsFail) {
   }
 }
 
+TEST_F(PromptBuilderTest, RefusesToolsThatTheTemplateDropsOrWhoseCallsItCannotRead) {
+  const std::string tool =
+      R"(tools: '{"type": 1, "function": {"name": "f"}, "type": "function"}' )";
+  EXPECT_THAT(Refusal(User("a") + tool), HasSubstr("tools: the model's chat template would leave"));
+  Write("chat_template.jinja", "{{ tools | tojson }}{{ messages[0].content }}");
+  Load();
+  EXPECT_THAT(Refusal(User("a") + Say("tool", "")), HasSubstr("messages[1], a tool's result"));
+  EXPECT_THAT(Refusal(User("a") + tool), HasSubstr("set tool_choice to none"));
+  EXPECT_EQ(Spelled(User("a") + tool + "tool_choice: TOOL_CHOICE_NONE"),
+            R"([{"type": "function", "function": {"name": "f"}}]a)");
+}
+
 TEST_F(PromptBuilderTest, NamesABadField) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "exactly one"},

@@ -1,0 +1,83 @@
+#include "scheduler/samples.h"
+
+#include <utility>
+
+#include "absl/random/random.h"
+#include "model/status.h"
+
+namespace winnow {
+namespace {
+
+// Small enough to pass through JSON's doubles unchanged, with a sample's index added.
+int64_t FreshSeed() {
+  thread_local absl::BitGen random;
+  return absl::Uniform<int64_t>(random, 0, (int64_t{1} << 53) - kMaxSamples);
+}
+
+// What one request's samples share. Only the engine's thread calls listeners, so it has no lock.
+struct SampleGroup {
+  std::shared_ptr<Listener> listener;
+  std::function<void()> cancel_all;
+  int running = 0;
+  absl::Status failure;
+};
+
+class SampleListener final : public Listener {
+ public:
+  SampleListener(std::shared_ptr<SampleGroup> group, int index)
+      : group_(std::move(group)), index_(index) {}
+
+  void OnShare(v1::GenerateResponse share) override {
+    if (!group_->failure.ok()) return;
+    share.set_index(index_);
+    group_->listener->OnShare(std::move(share));
+  }
+
+  void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
+    if (group_->failure.ok() && !last.ok()) {
+      group_->failure = last.status();
+      group_->cancel_all();
+    }
+    if (--group_->running > 0) {
+      if (last.ok()) OnShare(*std::move(last));
+    } else if (group_->failure.ok()) {
+      last->set_index(index_);
+      group_->listener->OnEnd(std::move(last));
+    } else {
+      group_->listener->OnEnd(group_->failure);
+    }
+  }
+
+ private:
+  std::shared_ptr<SampleGroup> group_;
+  int index_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::unique_ptr<Request>>> CreateSamples(
+    const v1::GenerateRequest& message, uint64_t serial, const ServedModel& served,
+    PageAllocator& pool) {
+  const Answer::Clock::time_point arrival = Answer::Clock::now();
+  ASSIGN_OR_RETURN(const ValidRequest valid, Validate(message, served));
+  const uint64_t seed = message.has_seed() ? message.seed() : FreshSeed();  // unsigned, to wrap
+  std::vector<std::unique_ptr<Request>> samples(valid.samples);
+  for (int i = 0; i < valid.samples; ++i) {
+    ASSIGN_OR_RETURN(samples[i], Request::Create(message, valid, serial * kMaxSamples + i, arrival,
+                                                 static_cast<int64_t>(seed + i), served, pool));
+  }
+  return samples;
+}
+
+std::vector<std::shared_ptr<Listener>> SampleListeners(int samples,
+                                                       std::shared_ptr<Listener> listener,
+                                                       std::function<void()> cancel_all) {
+  if (samples == 1) return {std::move(listener)};
+  const auto group = std::make_shared<SampleGroup>(SampleGroup{
+      .listener = std::move(listener), .cancel_all = std::move(cancel_all), .running = samples});
+  std::vector<std::shared_ptr<Listener>> listeners;
+  for (int i = 0; i < samples; ++i) listeners.push_back(std::make_shared<SampleListener>(group, i));
+  return listeners;
+}
+
+}  // namespace winnow

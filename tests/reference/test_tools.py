@@ -1,0 +1,124 @@
+"""Tool calls through a server. test_text.py compares their prompts with Jinja's."""
+
+import json
+
+import grpc
+import pytest
+from google.protobuf import json_format
+
+from server import api, refusal
+from tool_checkpoints import ARGUMENTS, LLAMA_CALL, NAME, QUESTION, QWEN_CALL, THINKING, TOOL
+
+ASK = {"messages": QUESTION, "tools": [json.dumps(TOOL)], "max_tokens": 100}
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+
+
+@pytest.fixture(params=["qwen_caller", "llama_caller"])
+def caller(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_a_call_comes_back_whole_with_a_fresh_id(caller):
+    whole = caller.generate(**ASK, seed=1)
+    streamed = caller.stream(**ASK, seed=1).result()
+    samples = caller.generate(**ASK, seed=1, n=2).samples
+    answers = [whole, streamed, *samples]
+    for answer in answers:
+        assert [(c.name, c.arguments) for c in answer.tool_calls] == [(NAME, ARGUMENTS)]
+        assert (answer.text, answer.finish_reason) == ("", api.FINISH_REASON_TOOL_CALLS)
+    assert len({answer.tool_calls[0].id for answer in answers} - {""}) == 4
+
+
+def test_thinking_comes_before_the_call(qwen_caller):
+    assert qwen_caller.generate(**ASK).reasoning == THINKING
+    direct = qwen_caller.generate(**ASK, **NO_THINKING)
+    assert (direct.reasoning, len(direct.tool_calls)) == ("", 1)
+
+
+def test_each_turn_of_an_agent_keeps_the_tokens_and_marks_of_the_one_before(caller):
+    messages, before, marks = QUESTION, [], []
+    for result in ("Dry.", "", "Rain. " * 400 + "\n\nIn all: wet.", "Sun. " * 400, None):
+        answer = caller.generate(**ASK | {"messages": messages})
+        tokens = caller.tokenize(messages=messages, tools=ASK["tools"])
+        assert answer.usage.prompt_tokens == len(tokens)
+        assert tokens[: len(before)] == before
+        assert answer.cache.marks[:-1] == marks
+        before, marks = tokens, list(answer.cache.marks)
+        call = json_format.MessageToDict(answer.tool_calls[0])
+        messages = [
+            *messages,
+            {"role": "assistant", "reasoning": answer.reasoning, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": result},
+        ]
+    assert len(marks) == 5
+
+
+@pytest.mark.parametrize("fields", [{"tool_choice": "TOOL_CHOICE_NONE"}, {"tools": []}])
+def test_without_a_choice_of_tools_a_call_is_text(qwen_caller, llama_caller, fields):
+    for server, text in ((qwen_caller, QWEN_CALL), (llama_caller, LLAMA_CALL)):
+        answer = server.generate(**ASK | NO_THINKING | fields)
+        assert (answer.text, list(answer.tool_calls)) == (text, [])
+        assert answer.finish_reason == api.FINISH_REASON_STOP
+
+
+def test_a_call_that_is_cut_short_is_text(qwen_caller, llama_caller):
+    for server, text in ((qwen_caller, QWEN_CALL), (llama_caller, LLAMA_CALL)):
+        answer = server.stream(**ASK | NO_THINKING, stop=["Paris"]).result()
+        assert (answer.text, list(answer.tool_calls)) == (text.partition("Paris")[0], [])
+        assert answer.finish_reason == api.FINISH_REASON_STOP
+
+
+def test_an_answer_that_runs_out_after_its_call_ends_by_length(caller):
+    length = caller.generate(**ASK).usage.completion_tokens
+    answer = caller.generate(**ASK | {"max_tokens": length - 1})
+    assert (len(answer.tool_calls), answer.finish_reason) == (1, api.FINISH_REASON_LENGTH)
+
+
+def tool(**function):
+    return {"tools": [json.dumps({"type": "function", "function": {"name": "f"} | function})]}
+
+
+def turn(role="assistant", **fields):
+    return {"messages": [*QUESTION, {"role": role, **fields}]}
+
+
+def call_with(arguments):
+    return turn(tool_calls=[{"name": "f", "arguments": arguments}])
+
+
+BAD_INPUT = {
+    "tools[1] is not valid JSON at byte 2": {"tools": [*ASK["tools"], "{,"]},
+    "tools[0] must be a JSON object": {"tools": ["[]"]},
+    'tools[0].type must be "function"': {"tools": ['{"type": "web_search"}']},
+    "tools[0].function.name": tool(name=""),
+    "tools[0].function.description": tool(description=1),
+    "tools[0].function.parameters": tool(parameters="{}"),
+    "tools[0] is nested over 64 levels": {"tools": ["[" * 100_000]},
+    "over 250000 JSON values": {"tools": tool(parameters={"enum": [0] * 130_000})["tools"] * 2},
+    "tools must have at most 1024": {"tools": ASK["tools"] * 1025},
+    "tools included, is too long": tool(description="a" * (2 << 20)),
+    "tools needs messages": {"messages": [], "prompt": "a"},
+    "tools or chat_template_kwargs.tools": {"chat_template_kwargs": {"tools": []}},
+    "tool_choice": {"tool_choice": 7},
+    "messages[1].tool_calls needs the role assistant": turn("user", tool_calls=[{"name": "f"}]),
+    "messages[1].tool_call_id needs the role tool": turn(tool_call_id="a"),
+    "messages[1].tool_calls must have at most 1024": turn(tool_calls=[{"name": "f"}] * 1025),
+    "messages[1].tool_calls[0].name": turn(tool_calls=[{}]),
+    "messages[1].tool_calls[0].arguments is not valid JSON": call_with("{'a': 1}"),
+    "messages[1].tool_calls[0].arguments must be a JSON object": call_with("1"),
+    "only supports single tool-calls": turn(tool_calls=[{"name": "f"}] * 2),
+    "thinking_token_budget must be at least 0": {"thinking_token_budget": -1},
+    "thinking_token_budget needs messages": {
+        "messages": [],
+        "tools": [],
+        "prompt": "a",
+        "thinking_token_budget": 1,
+    },
+}
+
+
+@pytest.mark.parametrize("words", BAD_INPUT)
+def test_bad_input_is_named(llama_caller, words):
+    code, message = refusal(llama_caller.generate, **ASK | BAD_INPUT[words])
+    assert code == grpc.StatusCode.INVALID_ARGUMENT
+    assert words in message

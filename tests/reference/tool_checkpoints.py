@@ -1,0 +1,89 @@
+"""Tiny checkpoints that answer every chat with one fixed tool call, and a chat to send them.
+
+Their layers add nothing, so each token alone decides the next, and no token may come twice.
+conftest.py serves them as `qwen_caller` and `llama_caller`.
+"""
+
+import json
+import shutil
+
+import tokenizers
+import torch
+from safetensors.torch import save_file
+
+import checkpoints
+
+TOOL = {
+    "type": "function",
+    "function": {
+        "name": "weather",
+        "description": 'The "weather" in <a> café\n',
+        "parameters": {
+            "type": "object",
+            "properties": {"city": {"type": "string"}, "days": {"enum": [1, 2.5, None, True]}},
+            "required": ["city"],
+        },
+    },
+}
+QUESTION = [{"role": "user", "content": "Will it rain in Paris?"}]
+
+NAME, ARGUMENTS = "weather", '{"city": "Paris"}'
+THINKING = "I should look that up."  # Qwen's alone.
+QWEN_CALL = f'<tool_call> {{"name":"{NAME}","arguments": {ARGUMENTS}}}\n</tool_call>'
+LLAMA_CALL = f'{{"name":"{NAME}","parameters": {ARGUMENTS}}}'
+
+# The last token of the generation prompt, and what follows it. With `enable_thinking` off, Qwen's
+# prompt ends in the blank line, and so leads straight to the call.
+SCRIPTS = {
+    "qwen3": ["\n", "<think>", THINKING, "</think>", "\n\n", QWEN_CALL, "<|im_end|>"],
+    "llama": ["\n\n", "<|python_tag|>", LLAMA_CALL, "<|eom_id|>"],
+}
+WIDTH = 64
+
+
+def _distinct_tokens(tokenizer, pieces):
+    """Spells the pieces with the longest tokens that have not come yet."""
+    tokens = []
+    for text in pieces:
+        while text:
+            for size in range(len(text), 0, -1):
+                ids = tokenizer.encode(text[:size], add_special_tokens=False).ids
+                if len(ids) == 1 and ids[0] not in tokens:
+                    break
+            else:
+                raise ValueError(f"no unused token starts {text!r}")
+            tokens += ids
+            text = text[size:]
+    return tokens
+
+
+def write(folder, family):
+    """Makes `folder` the checkpoint of "qwen3" or "llama", with its real tokenizer and template."""
+    tokenizer_name, config, generation = checkpoints.CHECKPOINTS[family]
+    shutil.copytree(checkpoints.tokenizer_folder(tokenizer_name), folder, dirs_exist_ok=True)
+    sizes = ("hidden_size", "intermediate_size", "head_dim")
+    counts = ("num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+    config = config | dict.fromkeys(sizes, WIDTH) | dict.fromkeys(counts, 1)
+    (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": False}))
+    (folder / "generation_config.json").write_text(json.dumps(generation))
+
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    script = _distinct_tokens(tokenizer, SCRIPTS[family])
+    embedding, head = (torch.zeros(config["vocab_size"], WIDTH) for _ in range(2))
+    embedding[:, 0] = 1  # A token that is not in the script starts it.
+    for place, token in enumerate(script[:-1]):
+        embedding[token] = torch.eye(WIDTH)[place]
+        head[script[place + 1], place] = 16
+
+    layer = "model.layers.0."
+    matrices = [f"self_attn.{x}_proj" for x in "qkvo"]
+    matrices += [f"mlp.{x}_proj" for x in ("gate", "up", "down")]
+    norms = ["model.norm", layer + "input_layernorm", layer + "post_attention_layernorm"]
+    if family == "qwen3":
+        norms += [layer + "self_attn.q_norm", layer + "self_attn.k_norm"]
+    weights = {"model.embed_tokens": embedding, "lm_head": head}
+    weights |= {layer + name: torch.zeros(WIDTH, WIDTH) for name in matrices}
+    weights |= {name: torch.ones(WIDTH) for name in norms}
+    tensors = {f"{name}.weight": weight.bfloat16() for name, weight in weights.items()}
+    save_file(tensors, folder / "model.safetensors")
+    return folder
