@@ -8,9 +8,10 @@ set_source_files_properties(command.cc PROPERTIES COMPILE_DEFINITIONS
 # Calling a server, and making sense of its answers.
 winnow_library(
   client
-  SOURCES client.cc summary.cc bench/load.cc bench/report.cc bench/results.cc bench/roofline.cc
+  SOURCES client.cc summary.cc bench/load.cc bench/openai_client.cc bench/openai_messages.cc
+          bench/report.cc bench/results.cc bench/roofline.cc bench/workload.cc
   PUBLIC winnow_front_end
-  PRIVATE winnow_command_line winnow_stubs absl::cleanup nlohmann_json::nlohmann_json)
+  PRIVATE winnow_command_line winnow_stubs absl::cleanup cpr::cpr nlohmann_json::nlohmann_json)
 
 set(demo_document_path ${PROJECT_SOURCE_DIR}/docs/examples/report.txt)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${demo_document_path})

@@ -7,85 +7,50 @@
 #include <iostream>
 #include <list>
 #include <memory>
-#include <random>
 #include <string>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "model/status.h"
 
 namespace winnow {
 namespace {
 
-constexpr int kWarmUpInputTokens = 32;
-constexpr int kWarmUpOutputTokens = 4;
-
 // Polls start often, for short runs, and become too rare to disturb the server.
-constexpr absl::Duration kFirstPoll = absl::Milliseconds(2);
-constexpr absl::Duration kRarestPoll = absl::Milliseconds(250);
-
-class RequestMaker {
- public:
-  RequestMaker(const Workload& workload, uint32_t vocab_size)
-      : workload_(workload), vocab_size_(vocab_size), random_(workload.seed) {}
-
-  v1::GenerateRequest Next() {
-    v1::GenerateRequest request = Make(workload_.input_tokens, workload_.output_tokens);
-    if (workload_.context_tokens) request.set_context_tokens(*workload_.context_tokens);
-    return request;
-  }
-
-  v1::GenerateRequest WarmUp() {
-    return Make(std::min(workload_.input_tokens, kWarmUpInputTokens),
-                std::min(workload_.output_tokens, kWarmUpOutputTokens));
-  }
-
- private:
-  v1::GenerateRequest Make(int input_tokens, int output_tokens) {
-    v1::GenerateRequest request;
-    // Special tokens and padding are at the vocabulary's ends.
-    const uint32_t margin = vocab_size_ / 8;
-    for (int i = 0; i < input_tokens; ++i) {
-      request.add_token_ids(margin + random_() % (vocab_size_ - 2 * margin));
-    }
-    request.set_max_tokens(output_tokens);
-    request.set_temperature(0);
-    request.set_ignore_eos(true);
-    request.set_cache_salt(salt_);
-    if (workload_.eviction) *request.mutable_eviction() = *workload_.eviction;
-    return request;
-  }
-
-  const Workload& workload_;
-  uint32_t vocab_size_;
-  std::mt19937 random_;
-  // A second run with the same seed must not find the first one's prompts cached.
-  std::string salt_ = absl::StrCat("bench ", absl::GetCurrentTimeNanos());
-};
+constexpr double kFirstPollSeconds = 0.002;
+constexpr double kRarestPollSeconds = 0.25;
 
 // The calling thread starts requests and polls; it sleeps through their tokens.
 class Load {
  public:
-  Load(const Client& client, const Workload& workload, const v1::GetServerInfoResponse& before)
-      : client_(client), workload_(workload), earlier_peak_(before.peak_running()) {}
+  explicit Load(const Target& target) : target_(target) {}
 
-  absl::StatusOr<LoadTrace> Run(RequestMaker& maker) {
+  absl::Status RunOne(const v1::GenerateRequest& request) {
+    open_.emplace_back(*this, request);
+    return Collect(absl::InfiniteDuration());
+  }
+
+  absl::StatusOr<LoadTrace> Run(const Workload& workload, RequestMaker& maker) {
     const absl::Cleanup clear_progress = [] { ShowProgress(""); };
-    absl::Duration pause = kFirstPoll;
-    absl::Time next_poll = absl::Now() + pause;
-    while (finished() < workload_.requests) {
-      while (std::ssize(open_) < std::min(workload_.concurrency, workload_.requests - finished())) {
-        open_.emplace_back(*this, maker.Next());
-      }
-      if (absl::Now() >= next_poll) {
+    const auto has_room = [&] {
+      return std::ssize(open_) < std::min(workload.concurrency, workload.requests - finished());
+    };
+    double pause = target_.poll ? kFirstPollSeconds : kRarestPollSeconds;
+    double next_poll = pause;
+    while (finished() < workload.requests) {
+      while (has_room() && maker.next_arrival() <= Now()) open_.emplace_back(*this, maker.Next());
+      if (Now() >= next_poll) {
         RETURN_IF_ERROR(Poll());
-        pause = std::min(pause * 1.25, kRarestPoll);
-        next_poll = absl::Now() + pause;
+        ShowProgress(absl::StrCat(static_cast<int>(Now()), " s: ", finished(), " of ",
+                                  workload.requests, " requests done, ", open_.size(), " open"));
+        pause = std::min(pause * 1.25, kRarestPollSeconds);
+        next_poll = Now() + pause;
       }
-      RETURN_IF_ERROR(Collect(next_poll));
+      const double wake = has_room() ? std::min(next_poll, maker.next_arrival()) : next_poll;
+      RETURN_IF_ERROR(Collect(absl::Seconds(wake - Now())));
     }
     RETURN_IF_ERROR(Poll());
     return std::move(trace_);
@@ -95,9 +60,16 @@ class Load {
   class Recorder final : public Listener {
    public:
     Recorder(Load& load, const v1::GenerateRequest& request)
-        : load_(load), trace_{.sent = load.Now()}, stream_(load.client_.Start(request, *this)) {}
+        : load_(load),
+          trace_{.max_tokens = static_cast<uint32_t>(request.max_tokens()), .sent = load.Now()},
+          stream_(load.target_.start(request, *this)) {}
 
-    void OnShare(v1::GenerateResponse share) override { Record(share.token_ids_size()); }
+    // Over HTTP a share has no ids, but their count so far.
+    void OnShare(v1::GenerateResponse share) override {
+      const int64_t count = std::min(share.usage().completion_tokens(), trace_.max_tokens);
+      Record(share.has_usage() ? static_cast<int>(count - std::ssize(trace_.token_times))
+                               : share.token_ids_size());
+    }
 
     void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
       if (last.ok()) {
@@ -133,13 +105,13 @@ class Load {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   }
 
-  // Waits until `deadline` for any request to end, and files those that have.
-  absl::Status Collect(absl::Time deadline) {
+  // Waits up to `timeout` for any request to end, and files those that have.
+  absl::Status Collect(absl::Duration timeout) {
     std::vector<Recorder*> ended;
     {
       const auto any = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !ended_.empty(); };
       const absl::MutexLock lock(mutex_);
-      mutex_.AwaitWithDeadline(absl::Condition(&any), deadline);
+      mutex_.AwaitWithTimeout(absl::Condition(&any), timeout);
       RETURN_IF_ERROR(failure_);
       ended.swap(ended_);
     }
@@ -151,14 +123,13 @@ class Load {
   }
 
   absl::Status Poll() {
-    ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client_.Info());
+    if (!target_.poll) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, target_.poll());
     // The server's own peak is exact, but belongs to this run only if it has risen.
     const uint32_t running =
-        info.peak_running() > earlier_peak_ ? info.peak_running() : info.running();
+        info.peak_running() > target_.info.peak_running() ? info.peak_running() : info.running();
     trace_.peak_running = std::max(trace_.peak_running, running);
     trace_.peak_used_bytes = std::max(trace_.peak_used_bytes, info.pool().used_bytes());
-    ShowProgress(absl::StrCat(static_cast<int>(Now()), " s: ", finished(), " of ",
-                              workload_.requests, " requests done, ", info.running(), " running"));
     return absl::OkStatus();
   }
 
@@ -166,9 +137,7 @@ class Load {
     if (isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K" + line;
   }
 
-  const Client& client_;
-  const Workload& workload_;
-  const uint32_t earlier_peak_;
+  const Target& target_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   LoadTrace trace_;
 
@@ -180,11 +149,10 @@ class Load {
 
 }  // namespace
 
-absl::StatusOr<LoadTrace> RunLoad(const Client& client, const Workload& workload) {
-  ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client.Info());
-  RequestMaker maker(workload, info.shape().vocab_size());
-  RETURN_IF_ERROR(client.Generate(maker.WarmUp()).status());
-  return Load(client, workload, info).Run(maker);
+absl::StatusOr<LoadTrace> RunLoad(const Target& target, const Workload& workload) {
+  RequestMaker maker(workload, target.info.shape().vocab_size());
+  RETURN_IF_ERROR(Load(target).RunOne(maker.WarmUp()));
+  return Load(target).Run(workload, maker);
 }
 
 }  // namespace winnow

@@ -1,29 +1,31 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <functional>
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cli/bench/workload.h"
 #include "cli/client.h"
 #include "winnow/v1/inference.pb.h"
 
 namespace winnow {
 
-// Greedy requests of random token ids, each of which runs to its full length. A new one starts
-// whenever fewer than `concurrency` are open.
-struct Workload {
-  int requests = 16;
-  int concurrency = 16;
-  int input_tokens = 128;
-  int output_tokens = 128;
-  std::optional<int> context_tokens;  // the first of `input_tokens`
-  std::optional<v1::Eviction> eviction;
-  int seed = 0;
+// The server under load.
+struct Target {
+  std::string url;  // empty over gRPC
+  // Over HTTP, only `model` and `shape.vocab_size`.
+  v1::GetServerInfoResponse info;
+  std::function<std::unique_ptr<Client::Stream>(const v1::GenerateRequest&, Listener&)> start;
+  // Its present load. Unset over HTTP.
+  std::function<absl::StatusOr<v1::GetServerInfoResponse>()> poll;
 };
 
 // One request as the client saw it. Times are seconds since the run began.
 struct RequestTrace {
+  uint32_t max_tokens = 0;
   double sent = 0;
   std::vector<double> token_times;
   double ended = 0;
@@ -38,6 +40,6 @@ struct LoadTrace {
 };
 
 // Warms the server up with one short request, then runs the workload. Any failure ends it.
-absl::StatusOr<LoadTrace> RunLoad(const Client& client, const Workload& workload);
+absl::StatusOr<LoadTrace> RunLoad(const Target& target, const Workload& workload);
 
 }  // namespace winnow

@@ -37,6 +37,15 @@ std::string LatencyText(const Latencies& latencies, std::optional<double> limit)
   return text;
 }
 
+template <typename Number>
+Json OrNull(const std::optional<Number>& number) {
+  return number ? Json(*number) : Json();
+}
+
+Json RangeJson(const LengthRange& range) {
+  return range.low == range.high ? Json(range.low) : Json::array({range.low, range.high});
+}
+
 Json LatencyJson(const std::optional<Latencies>& latencies) {
   if (!latencies) return nullptr;
   return {{"mean", latencies->mean},
@@ -66,25 +75,32 @@ Json LimitJson(const BenchResults& results) {
 
 }  // namespace
 
-std::string TextReport(const v1::GetServerInfoResponse& server, const Workload& workload,
+std::string TextReport(const Target& target, const Workload& workload,
                        const BenchResults& results) {
   std::string text;
   const auto row = [&text](std::string_view name, const auto&... pieces) {
     absl::StrAppendFormat(&text, "%-13s%s\n", name, absl::StrCat(pieces...));
   };
   const std::optional<BenchLimit>& limit = results.limit;
+  const v1::GetServerInfoResponse& server = target.info;
+  const bool over_grpc = target.url.empty();
 
-  row("Server", server.model(), "; ", server.device(), ", ", server.dtype(), ", ", server.kernels(),
-      " kernels, ", server.threads(), " threads");
-  row("Machine",
-      limit ? absl::StrFormat("%.1f GB/s, %.0f GFLOP/s", limit->machine.bytes_per_second / 1e9,
-                              limit->machine.flops_per_second / 1e9)
-            : "not measured: the server does not run on this machine's CPU");
-  row("Workload", workload.requests, " requests, ", workload.concurrency, " at a time, ",
-      workload.input_tokens, " tokens in",
+  if (over_grpc) {
+    row("Server", server.model(), "; ", server.device(), ", ", server.dtype(), ", ",
+        server.kernels(), " kernels, ", server.threads(), " threads");
+  } else {
+    row("Server", server.model(), " at ", target.url);
+  }
+  if (limit) {
+    row("Machine", absl::StrFormat("%.1f GB/s, %.0f GFLOP/s", limit->machine.bytes_per_second / 1e9,
+                                   limit->machine.flops_per_second / 1e9));
+  }
+  row("Workload", workload.requests, " requests, ",
+      workload.request_rate ? absl::StrCat(*workload.request_rate, " a second, up to ") : "",
+      workload.concurrency, " at a time, ", workload.input_tokens.ToString(), " tokens in",
       workload.context_tokens ? absl::StrCat(" (", *workload.context_tokens, " of context)") : "",
-      ", ", workload.output_tokens, " out");
-  row("Eviction", FormatEviction(results.eviction));
+      ", ", workload.output_tokens.ToString(), " out");
+  if (results.has_cache) row("Eviction", FormatEviction(results.eviction));
   text += '\n';
 
   row("Throughput",
@@ -109,49 +125,68 @@ std::string TextReport(const v1::GetServerInfoResponse& server, const Workload& 
         LatencyText(*results.inter_token,
                     limit ? std::optional(limit->inter_token_seconds) : std::nullopt));
   }
-  row("Peak batch", results.peak_batch, " running, ", results.peak_decoding, " decoding at once");
-  row("Peak pool", SizeAndShare(results.peak_pool_bytes, server.pool().total_bytes()));
-  row("Preemptions", results.preemptions);
-  row("Bytes held", SizeAndShare(results.bytes, results.full_bytes), " a request at its end, ",
-      FormatSize(results.peak_bytes), " at its peak");
-  if (results.cache_full > 0) row("Cut short", results.cache_full, " requests outgrew the pool");
+  row("Cached",
+      Percent(static_cast<double>(results.cached_tokens),
+              static_cast<double>(results.input_tokens)),
+      " of ", results.input_tokens, " input tokens");
+  row("Peak batch", over_grpc ? absl::StrCat(results.peak_batch, " running, ") : "",
+      results.peak_decoding, " decoding at once");
+  if (over_grpc)
+    row("Peak pool", SizeAndShare(results.peak_pool_bytes, server.pool().total_bytes()));
+  if (results.has_cache) {
+    row("Preemptions", results.preemptions);
+    row("Bytes held", SizeAndShare(results.bytes, results.full_bytes), " a request at its end, ",
+        FormatSize(results.peak_bytes), " at its peak");
+  }
+  if (results.cut_short > 0) {
+    row("Cut short", results.cut_short, " requests ",
+        results.cache_full == results.cut_short ? "outgrew the pool" : "ended early");
+  }
   return text;
 }
 
-std::string JsonReport(const v1::GetServerInfoResponse& server, const Workload& workload,
+std::string JsonReport(const Target& target, const Workload& workload,
                        const BenchResults& results) {
+  const v1::GetServerInfoResponse& server = target.info;
+  const auto over_grpc = [&](const Json& value) { return target.url.empty() ? value : Json(); };
+  const auto from_cache = [&](const Json& value) { return results.has_cache ? value : Json(); };
   const Json report = {
       {"model", server.model()},
-      {"device", server.device()},
-      {"dtype", server.dtype()},
-      {"kernels", server.kernels()},
-      {"threads", server.threads()},
+      {"url", target.url.empty() ? Json() : Json(target.url)},
+      {"device", over_grpc(server.device())},
+      {"dtype", over_grpc(server.dtype())},
+      {"kernels", over_grpc(server.kernels())},
+      {"threads", over_grpc(server.threads())},
       {"workload",
        {{"requests", workload.requests},
         {"concurrency", workload.concurrency},
-        {"input_tokens", workload.input_tokens},
-        {"output_tokens", workload.output_tokens},
-        {"context_tokens", workload.context_tokens ? Json(*workload.context_tokens) : Json()},
-        {"seed", workload.seed}}},
-      {"eviction", FormatEviction(results.eviction)},
+        {"request_rate", OrNull(workload.request_rate)},
+        {"input_tokens", RangeJson(workload.input_tokens)},
+        {"output_tokens", RangeJson(workload.output_tokens)},
+        {"context_tokens", OrNull(workload.context_tokens)},
+        {"seed", OrNull(workload.seed)}}},
+      {"eviction", from_cache(FormatEviction(results.eviction))},
       {"seconds", results.seconds},
       {"input_tokens", results.input_tokens},
+      {"cached_tokens", results.cached_tokens},
+      {"cached_share",
+       static_cast<double>(results.cached_tokens) / static_cast<double>(results.input_tokens)},
       {"output_tokens", results.output_tokens},
       {"output_tokens_per_second", PerSecond(results.output_tokens, results.seconds)},
       {"total_tokens_per_second",
        PerSecond(results.input_tokens + results.output_tokens, results.seconds)},
       {"first_token_seconds", LatencyJson(results.first_token)},
       {"inter_token_seconds", LatencyJson(results.inter_token)},
-      {"peak_batch", results.peak_batch},
+      {"peak_batch", over_grpc(results.peak_batch)},
       {"peak_decoding", results.peak_decoding},
-      {"peak_pool_bytes", results.peak_pool_bytes},
-      {"pool_bytes", server.pool().total_bytes()},
-      {"preemptions", results.preemptions},
-      {"cache_full", results.cache_full},
-      {"cache",
-       {{"bytes", results.bytes},
-        {"peak_bytes", results.peak_bytes},
-        {"full_bytes", results.full_bytes}}},
+      {"peak_pool_bytes", over_grpc(results.peak_pool_bytes)},
+      {"pool_bytes", over_grpc(server.pool().total_bytes())},
+      {"preemptions", from_cache(results.preemptions)},
+      {"cut_short", results.cut_short},
+      {"cache_full", over_grpc(results.cache_full)},
+      {"cache", from_cache({{"bytes", results.bytes},
+                            {"peak_bytes", results.peak_bytes},
+                            {"full_bytes", results.full_bytes}})},
       {"limit", LimitJson(results)},
   };
   return report.dump(2) + '\n';

@@ -7,11 +7,9 @@
 
 namespace winnow {
 
-std::string TextReport(const v1::GetServerInfoResponse& server, const Workload& workload,
-                       const BenchResults& results);
+std::string TextReport(const Target& target, const Workload& workload, const BenchResults& results);
 
 // The same facts, in seconds and bytes. What was not measured is null.
-std::string JsonReport(const v1::GetServerInfoResponse& server, const Workload& workload,
-                       const BenchResults& results);
+std::string JsonReport(const Target& target, const Workload& workload, const BenchResults& results);
 
 }  // namespace winnow

@@ -49,6 +49,7 @@ BenchResults ResultsOf(const LoadTrace& trace) {
   BenchResults results = {.peak_batch = trace.peak_running,
                           .peak_decoding = MostDecodingAtOnce(trace.requests),
                           .peak_pool_bytes = trace.peak_used_bytes,
+                          .has_cache = trace.requests.front().last.has_cache(),
                           .eviction = trace.requests.front().last.cache().eviction()};
   std::vector<double> first_token;
   std::vector<double> inter_token;
@@ -58,6 +59,8 @@ BenchResults ResultsOf(const LoadTrace& trace) {
     for (size_t i = 1; i < times.size(); ++i) inter_token.push_back(times[i] - times[i - 1]);
     results.seconds = std::max(results.seconds, request.ended);
     results.input_tokens += request.last.usage().prompt_tokens();
+    results.cached_tokens += request.last.usage().cached_tokens();
+    results.cut_short += request.last.usage().completion_tokens() < request.max_tokens ? 1 : 0;
     results.output_tokens += request.last.usage().completion_tokens();
     results.cache_full += request.last.finish_reason() == v1::FINISH_REASON_CACHE_FULL ? 1 : 0;
 

@@ -34,6 +34,7 @@ struct BenchLimit {
 struct BenchResults {
   double seconds = 0;
   int64_t input_tokens = 0;
+  int64_t cached_tokens = 0;  // of the input
   int64_t output_tokens = 0;
   std::optional<Latencies> first_token;
   std::optional<Latencies> inter_token;
@@ -42,9 +43,11 @@ struct BenchResults {
   int peak_decoding = 0;  // the most requests between their first and last tokens
   uint64_t peak_pool_bytes = 0;
   int64_t preemptions = 0;
-  int cache_full = 0;  // requests cut short by the pool's size
+  int cut_short = 0;   // answers with fewer tokens than were asked for
+  int cache_full = 0;  // those of them that outgrew the pool
 
-  // Means over the requests, of their cache reports.
+  // Means over the requests, of their cache reports. Another kind of server sends none.
+  bool has_cache = false;
   uint64_t bytes = 0;
   uint64_t peak_bytes = 0;
   uint64_t full_bytes = 0;

@@ -58,6 +58,7 @@ RequestWork WorkOf(const v1::GenerateResponse& response, double bytes_per_token)
   RequestWork work = {prompt, cache.eviction().has_kvzap()
                                   ? ThinnedLengths(cache.eviction().kvzap(), prompt, steps, last)
                                   : SawtoothLengths(cache, prompt, steps, last)};
+  work.cached_tokens = static_cast<int>(response.usage().cached_tokens());
   // Reports count whole pages, but no cache is longer than its tokens.
   double uncut = prompt;
   for (double& length : work.cache_lengths) length = std::min(length, ++uncut);
@@ -91,10 +92,10 @@ double Roofline::PrefillSeconds(std::span<const RequestWork> wave) const {
   double tokens = 0;
   double flops = 0;
   for (const RequestWork& request : wave) {
-    const double length = request.prompt_tokens;
+    const double length = request.prompt_tokens - request.cached_tokens;
     tokens += length;
     flops += 2 * (layer_weights_ * length + head_weights_) +
-             attention_flops_ * length * (length + 1) / 2;
+             attention_flops_ * length * (request.cached_tokens + (length + 1) / 2);
   }
   const double steps = std::ceil(tokens / step_tokens_);
   return Cost((steps * layer_weights_ + head_weights_) * weight_bytes_ + tokens * entry_bytes_,

@@ -13,6 +13,7 @@ struct RequestWork {
   int prompt_tokens = 0;
   // For each token after the first, the entries that its step attended to, averaged over cells.
   std::vector<double> cache_lengths;
+  int cached_tokens = 0;  // of the prompt, which cost nothing
 };
 
 // Works the cache's history out from a finished request's report.

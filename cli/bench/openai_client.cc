@@ -1,0 +1,206 @@
+#include "cli/bench/openai_client.h"
+
+#include <chrono>
+#include <functional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "cli/bench/openai_messages.h"
+#include "cpr/session.h"
+#include "cpr/sse.h"
+#include "model/status.h"
+
+namespace winnow {
+namespace {
+
+constexpr std::chrono::milliseconds kConnectTimeout(10'000);
+constexpr size_t kMaxErrorBodyBytes = 16 << 10;
+constexpr int kLongestSleepMs = 60'000;
+
+struct Endpoint {
+  std::string root;  // ends in /v1
+  cpr::Header headers;
+
+  void Aim(cpr::Session& session, std::string_view route) const {
+    session.SetUrl(absl::StrCat(root, route));
+    session.SetHeader(headers);
+    session.SetConnectTimeout(kConnectTimeout);
+    session.SetRedirect(cpr::Redirect(false));
+    // Compression would hold chunks back, and a proxy would be measured with the server.
+    session.SetAcceptEncoding({cpr::AcceptEncodingMethods::identity});
+    curl_easy_setopt(session.GetCurlHolder()->handle, CURLOPT_PROXY, "");
+  }
+};
+
+absl::Status CheckResponse(const cpr::Response& response, std::string_view body) {
+  if (response.error) {
+    return absl::UnavailableError(absl::StrCat(
+        "no whole answer came from ", response.url.str(), " (", response.error.message,
+        "); start a server there, as `winnow serve` does, or name another with --url"));
+  }
+  if (response.status_code == 200) return absl::OkStatus();
+  return absl::UnknownError(
+      absl::StrCat(response.url.str(), " answered ", response.status_code, ": ", ErrorWords(body)));
+}
+
+// One request. Once started, it is the client thread's, all but `ended`.
+struct Transfer {
+  Transfer(const Endpoint& endpoint, std::string body, int prompt_tokens, Listener& listener)
+      : listener(listener), chunks(prompt_tokens) {
+    endpoint.Aim(session, "/completions");
+    session.SetBody(cpr::Body(std::move(body)));
+    session.SetWriteCallback(
+        cpr::WriteCallback([this](std::string_view data, intptr_t) { return Receive(data); }));
+    session.PreparePost();
+  }
+
+  CURL* handle() { return session.GetCurlHolder()->handle; }
+
+  bool Receive(std::string_view data) {
+    if (head.size() < kMaxErrorBodyBytes) head += data;
+    return events.parse(data, [this](cpr::ServerSentEvent&& event) {
+      const uint32_t before = chunks.tokens();
+      failure = chunks.Read(event.data);
+      if (chunks.tokens() > before) {
+        v1::GenerateResponse share;
+        share.mutable_usage()->set_completion_tokens(chunks.tokens());
+        listener.OnShare(std::move(share));
+      }
+      return failure.ok();
+    });
+  }
+
+  absl::StatusOr<v1::GenerateResponse> Result(CURLcode code) {
+    RETURN_IF_ERROR(failure);
+    RETURN_IF_ERROR(CheckResponse(session.Complete(code), head));
+    return chunks.Last();
+  }
+
+  Listener& listener;
+  cpr::Session session;
+  cpr::ServerSentEventParser events;
+  CompletionChunks chunks;
+  std::string head;  // of the body, which explains a refusal
+  absl::Status failure;
+  absl::Notification ended;
+};
+
+// cpr's own way to run many requests cannot add one while others run, so this drives libcurl's.
+class CurlClient final : public OpenAiClient {
+ public:
+  CurlClient(Endpoint endpoint, std::string model)
+      : endpoint_(std::move(endpoint)), model_(std::move(model)), thread_([this] { Run(); }) {}
+
+  ~CurlClient() override {
+    Post([this] { stopping_ = true; });
+  }
+
+  const std::string& model() const override { return model_; }
+
+  std::unique_ptr<Client::Stream> Start(const v1::GenerateRequest& request,
+                                        Listener& listener) override {
+    auto transfer = std::make_shared<Transfer>(endpoint_, CompletionBody(request, model_),
+                                               request.token_ids_size(), listener);
+    Post([this, transfer] {
+      open_[transfer->handle()] = transfer;
+      curl_multi_add_handle(multi_.get(), transfer->handle());
+    });
+    return std::make_unique<OpenStream>(*this, std::move(transfer));
+  }
+
+ private:
+  class OpenStream final : public Client::Stream {
+   public:
+    OpenStream(CurlClient& client, std::shared_ptr<Transfer> transfer)
+        : client_(client), transfer_(std::move(transfer)) {}
+
+    ~OpenStream() override {
+      client_.Post([&client = client_, transfer = transfer_] {
+        client.End(transfer->handle(), CURLE_ABORTED_BY_CALLBACK);
+      });
+      transfer_->ended.WaitForNotification();
+    }
+
+   private:
+    CurlClient& client_;
+    std::shared_ptr<Transfer> transfer_;
+  };
+
+  void Post(std::function<void()> task) {
+    const absl::MutexLock lock(mutex_);
+    inbox_.push_back(std::move(task));
+    curl_multi_wakeup(multi_.get());
+  }
+
+  std::vector<std::function<void()>> TakeInbox() {
+    const absl::MutexLock lock(mutex_);
+    return std::exchange(inbox_, {});
+  }
+
+  void Run() {
+    while (!stopping_) {
+      curl_multi_poll(multi_.get(), nullptr, 0, kLongestSleepMs, nullptr);
+      for (const std::function<void()>& task : TakeInbox()) task();
+      int count = 0;
+      curl_multi_perform(multi_.get(), &count);
+      while (const CURLMsg* done = curl_multi_info_read(multi_.get(), &count)) {
+        End(done->easy_handle, done->data.result);
+      }
+    }
+  }
+
+  // Does nothing if it has ended.
+  void End(CURL* handle, CURLcode code) {
+    const auto open = open_.extract(handle);
+    if (!open) return;
+    curl_multi_remove_handle(multi_.get(), handle);
+    Transfer& transfer = *open.mapped();
+    transfer.listener.OnEnd(transfer.Result(code));
+    transfer.ended.Notify();
+  }
+
+  const Endpoint endpoint_;
+  const std::string model_;
+  const std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_{curl_multi_init(), curl_multi_cleanup};
+
+  absl::Mutex mutex_;
+  std::vector<std::function<void()>> inbox_ ABSL_GUARDED_BY(mutex_);
+
+  // The thread's.
+  absl::flat_hash_map<CURL*, std::shared_ptr<Transfer>> open_;
+  bool stopping_ = false;
+
+  std::jthread thread_;  // last, so that it starts after and ends before all the rest
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<OpenAiClient>> OpenAiClient::Connect(std::string_view url,
+                                                                    std::string model,
+                                                                    std::string_view api_key) {
+  if (!url.starts_with("http://") && !url.starts_with("https://")) {
+    return absl::InvalidArgumentError(
+        "--url must start with http:// or https://, as in http://127.0.0.1:8000");
+  }
+  for (const std::string_view end : {"/", "/completions", "/v1"}) absl::ConsumeSuffix(&url, end);
+  Endpoint endpoint{absl::StrCat(url, "/v1"), {{"Content-Type", "application/json"}}};
+  if (!api_key.empty()) endpoint.headers["Authorization"] = absl::StrCat("Bearer ", api_key);
+
+  cpr::Session session;  // the first also initializes libcurl
+  if (model.empty()) {
+    endpoint.Aim(session, "/models");
+    session.SetTimeout(kConnectTimeout);
+    const cpr::Response response = session.Get();
+    RETURN_IF_ERROR(CheckResponse(response, response.text));
+    ASSIGN_OR_RETURN(model, FirstModel(response.text));
+  }
+  return std::make_unique<CurlClient>(std::move(endpoint), std::move(model));
+}
+
+}  // namespace winnow
