@@ -47,9 +47,12 @@ Request::Request(const v1::GenerateRequest& message, const ValidRequest& valid, 
   record_pages = CeilDiv(recording.recent_queries * config.layers * config.heads, 2 * kPageEntries);
   if (served.reuse && !prompt_logprobs)
     lineage.emplace(message.cache_salt(), valid.prompt, *policy);
-  // The details are read from its cells, which must not have run ahead.
-  lockstep = cache_details;
+  UpdateLockstep();
 }
+
+// The details are read from its cells, which must not have run ahead; and whether a token is forced
+// depends on the one before.
+void Request::UpdateLockstep() { lockstep = cache_details || answer.MayForceAfterNextToken(); }
 
 void Request::ReportCache(int64_t page_bytes, v1::CacheReport& report) const {
   report.set_bytes(settled.pages * page_bytes);

@@ -33,6 +33,9 @@ struct Request : Sequence {
 
   uint64_t id() const { return rank.serial; }
 
+  // Call it whenever `answer` has grown.
+  void UpdateLockstep();
+
   // What it held after its last completed step.
   void ReportCache(int64_t page_bytes, v1::CacheReport& report) const;
   // The details, of a request with no step in flight.

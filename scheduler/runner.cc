@@ -129,7 +129,8 @@ int Runner::AddOutputs(const Plan::Chunk& chunk, Step& step) {
     add({.token = request.tokens[++request.prompt_logprobs_made]}, request.prompt_logprobs);
   }
   if (chunk.samples) {
-    LogitsRow row = request.sampler.Next();
+    const std::optional<TokenId> forced = request.answer.ForcedToken();
+    LogitsRow row = forced ? LogitsRow{.token = *forced} : request.sampler.Next();
     row.drawn = drawn_ + chunk.seat;
     row.follows_drawn = chunk.position == std::ssize(request.tokens) && request.sampler.penalizes();
     add(row, request.logprobs);

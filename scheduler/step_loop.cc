@@ -131,6 +131,7 @@ void StepLoop::Deliver(const Step& step) {
     for (const LogitsRow& row : rows) {
       row.drawn ? request.answer.AddToken(row) : request.answer.AddPromptLogprob(row);
     }
+    request.UpdateLockstep();
     if (request.answer.finished()) {
       Finish(request);
     } else {

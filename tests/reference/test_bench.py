@@ -47,6 +47,14 @@ def test_url_reports_what_grpc_does(server):
     assert web["inter_token_seconds"]["max"] < web["seconds"]
 
 
+def test_only_a_repeated_seed_finds_its_prompts_cached(server):
+    for door in (("--server", server.address), ("--url", server.url)):
+        flags = (*door, *SMALL, "--no-limit")
+        report(*flags, "--seed", 1)
+        assert report(*flags, "--seed", 1)["cached_share"] >= 0.8
+        assert report(*flags)["cached_share"] < 0.1
+
+
 class Foreign(http.server.BaseHTTPRequestHandler):
     """Streams a chunk a token, with no running count. The model's name picks a fault."""
 

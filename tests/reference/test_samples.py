@@ -37,6 +37,11 @@ def test_sample_i_is_the_answer_of_the_seed_plus_i(server):
         assert all(m.finish_reason == api.FINISH_REASON_UNSPECIFIED for m in shares)
 
 
+def test_samples_share_their_prompt(server):
+    samples = server.generate(token_ids=list(range(700, 828)), max_tokens=2, n=3).samples
+    assert all(sample.usage.cached_tokens >= 128 - 16 for sample in samples[1:])
+
+
 def test_seeds_are_consecutive_when_fresh_and_wrap_at_the_end(server):
     def seeds(**fields):
         return [s.seed for s in server.generate(**REQUEST | {"max_tokens": 1}, **fields).samples]

@@ -1,4 +1,4 @@
-"""Tool calls through a server. test_text.py compares their prompts with Jinja's."""
+"""Tool calls and thinking through a server. test_text.py compares their prompts with Jinja's."""
 
 import json
 
@@ -33,6 +33,20 @@ def test_thinking_comes_before_the_call(qwen_caller):
     assert qwen_caller.generate(**ASK).reasoning == THINKING
     direct = qwen_caller.generate(**ASK, **NO_THINKING)
     assert (direct.reasoning, len(direct.tool_calls)) == ("", 1)
+
+
+def test_a_spent_budget_closes_the_thinking(qwen_caller):
+    free = qwen_caller.generate(**ASK)
+    for budget, thought in ((0, ""), (1, "I"), (3, "I should look"), (6, THINKING), (50, THINKING)):
+        answer = qwen_caller.stream(**ASK, thinking_token_budget=budget, logprobs=1).result()
+        spent = min(budget, 6)
+        assert (answer.reasoning, answer.usage.reasoning_tokens) == (thought, spent + 2)
+        # The model saw the forced tag, for it goes on from there.
+        assert answer.token_ids == free.token_ids[: 1 + spent] + free.token_ids[7:]
+        tag = answer.logprobs[1 + spent]
+        assert (tag.logprob < tag.top[0].logprob) == (budget < 6)
+    direct = qwen_caller.generate(**ASK, **NO_THINKING, thinking_token_budget=0)
+    assert direct.token_ids == free.token_ids[9:]
 
 
 def test_each_turn_of_an_agent_keeps_the_tokens_and_marks_of_the_one_before(caller):

@@ -44,6 +44,16 @@ std::vector<v1::GenerateRequest> Workload() {
     request.set_cache_details(random() % 4 == 0);
     if (random() % 2 == 0) request.set_frequency_penalty(1);
   }
+  for (const int budget : {0, 1, 2, 9}) {
+    v1::GenerateRequest& request = requests.emplace_back();
+    request.add_messages()->set_role("user");
+    request.mutable_messages(0)->set_content("Think.");
+    request.set_thinking_token_budget(budget);
+    request.set_max_tokens(30);
+    request.set_seed(budget);
+    request.set_logprobs(1);
+    request.set_frequency_penalty(1);
+  }
   return requests;
 }
 
@@ -86,6 +96,7 @@ TEST_F(Overlap, ChangesNoAnswer) {
     "architectures": ["LlamaForCausalLM"], "model_type": "llama", "num_hidden_layers": 2,
     "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2,
     "vocab_size": 300, "max_position_embeddings": 512, "rms_norm_eps": 1e-5, "rope_theta": 1e4})");
+  Write("chat_template.jinja", "{{ messages[0].content }}<think>");
   EngineOptions options;
   options.model = folder_;
   options.dummy_weights = true;
@@ -95,6 +106,9 @@ TEST_F(Overlap, ChangesNoAnswer) {
   options.no_reuse = true;
   EngineStats stats;
   const std::vector<std::string> wanted = Answers(options, stats);
+
+  // The last budget, and the bytes of </think>.
+  EXPECT_NE(wanted.back().find("reasoning_tokens: 17"), std::string::npos) << wanted.back();
 
   options.no_reuse = false;
   options.overlap = true;
