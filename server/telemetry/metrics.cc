@@ -135,10 +135,31 @@ void Metrics::CountEviction(std::string_view policy, int64_t entries, double sec
 }
 
 std::string Metrics::Scrape(const Engine* engine) const {
-  std::vector<prometheus::MetricFamily> families = registry_.Collect();
+  std::string text;
+  std::vector<prometheus::MetricFamily> others;
+  for (prometheus::MetricFamily& family : registry_.Collect()) {
+    if (family.type == prometheus::MetricType::Histogram) {
+      AppendHistogram(std::move(family), text);
+    } else {
+      others.push_back(std::move(family));
+    }
+  }
   AppendEngineFamilies(engine ? engine->Stats() : EngineStats(),
-                       engine ? engine->Info().pool() : v1::Pool(), families);
-  return prometheus::TextSerializer().Serialize(families);
+                       engine ? engine->Info().pool() : v1::Pool(), others);
+  return text + prometheus::TextSerializer().Serialize(others);
+}
+
+void Metrics::AppendHistogram(prometheus::MetricFamily family, std::string& text) const {
+  uint64_t observations = 0;
+  for (const prometheus::ClientMetric& series : family.metric) {
+    observations += series.histogram.sample_count;
+  }
+  const absl::MutexLock lock(mutex_);
+  PrintedFamily& printed = histograms_[family.name];
+  if (printed.text.empty() || printed.observations != observations) {
+    printed = {observations, prometheus::TextSerializer().Serialize({std::move(family)})};
+  }
+  text += printed.text;
 }
 
 void Metrics::AppendEngineFamilies(const EngineStats& stats, const v1::Pool& pool,

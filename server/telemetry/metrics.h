@@ -7,7 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
 #include "prometheus/counter.h"
 #include "prometheus/family.h"
 #include "prometheus/histogram.h"
@@ -43,11 +45,17 @@ class Metrics {
     prometheus::Histogram& seconds;
   };
 
+  struct PrintedFamily {
+    uint64_t observations = 0;
+    std::string text;
+  };
+
   prometheus::Counter& AddCounter(std::string_view name, const std::string& help,
                                   const prometheus::Labels& labels = {});
   prometheus::Histogram& AddHistogram(std::string_view name, const std::string& help,
                                       const std::vector<double>& buckets,
                                       const prometheus::Labels& labels = {});
+  void AppendHistogram(prometheus::MetricFamily family, std::string& text) const;
   // What the engine counts itself is read at each scrape.
   void AppendEngineFamilies(const EngineStats& stats, const v1::Pool& pool,
                             std::vector<prometheus::MetricFamily>& families) const;
@@ -66,6 +74,10 @@ class Metrics {
   std::map<int, prometheus::Counter*> successes_;  // by v1::FinishReason
   std::map<absl::StatusCode, prometheus::Counter*> failures_;
   std::map<std::string, Evictions> evictions_;  // by policy
+
+  // Printing histograms is most of a scrape's cost, and few change from one scrape to the next.
+  mutable absl::Mutex mutex_;
+  mutable std::map<std::string, PrintedFamily> histograms_ ABSL_GUARDED_BY(mutex_);
 };
 
 // "stop", "cache_full".
