@@ -237,6 +237,19 @@ def test_a_request_is_one_line_of_the_log_without_its_text(server):
     assert SECRET not in server.output()
 
 
+def test_a_log_that_nobody_reads_does_not_stall_the_engine(small):
+    command = [BIN / "winnow", "serve", small, "--grpc-port", "0", "--port", "0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, "--kv-cache", "8MiB"], env=environment(), **pipes) as process:
+        try:
+            url = next(line for line in process.stdout if "http://" in line).split()[-1]
+            # Their lines are several times what a pipe holds.
+            body = {"prompt": [[300]] * 300, "max_tokens": 1, "request_id": "x" * 1000}
+            assert len(web.call(url, "/v1/completions", body).json()["choices"]) == 300
+        finally:
+            process.kill()
+
+
 def test_the_log_in_json(dressed):
     response = dressed.generate(prompt=SECRET, max_tokens=3, request_id='é"\n-third', **GREEDY)
     line = json.loads(log_line(dressed, "-third"))
