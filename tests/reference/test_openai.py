@@ -8,11 +8,11 @@ import sys
 import openai
 import pytest
 from google.protobuf import json_format
-from tool_checkpoints import ARGUMENTS, NAME, QUESTION, QWEN_CALL, THINKING, TOOL
 
 import prompts
 import web
 from server import GREEDY, ROOT, TIMEOUT, api, environment
+from tool_checkpoints import ARGUMENTS, NAME, QUESTION, QWEN_CALL, THINKING, TOOL
 
 # The package has deprecated completions, which evaluation harnesses still use.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
