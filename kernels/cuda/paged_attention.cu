@@ -82,14 +82,19 @@ struct ValueTile {
     }
   }
 
-  // sums[4i + c][k] is row g's dimension 32i + 8t + 4k + c.
-  __device__ void AddTo(const uint32_t (&weights)[4], float (&sums)[D / 8][4]) const {
+  // A group fills only 8 of the tile's 16 rows, so the other 8 sum further dimensions, which halves
+  // the registers: sums[2i + j][2h + k] is row g's dimension 32i + 8t + 4k + 2j + h.
+  __device__ void AddTo(const float (&weights)[4], float (&sums)[D / 16][4]) const {
+    const uint32_t first = PackBfloat16(weights[0], weights[1]);
+    const uint32_t second = PackBfloat16(weights[2], weights[3]);
+    const uint32_t upper[4] = {first, 0, second, 0};
+    const uint32_t lower[4] = {0, first, 0, second};
 #pragma unroll
     for (int i = 0; i < D / 32; ++i) {
-      MultiplyAdd(weights, words[i][0].x, words[i][1].x, sums[4 * i]);
-      MultiplyAdd(weights, words[i][0].y, words[i][1].y, sums[4 * i + 1]);
-      MultiplyAdd(weights, words[i][0].z, words[i][1].z, sums[4 * i + 2]);
-      MultiplyAdd(weights, words[i][0].w, words[i][1].w, sums[4 * i + 3]);
+      MultiplyAdd(upper, words[i][0].x, words[i][1].x, sums[2 * i]);
+      MultiplyAdd(upper, words[i][0].z, words[i][1].z, sums[2 * i + 1]);
+      MultiplyAdd(lower, words[i][0].y, words[i][1].y, sums[2 * i]);
+      MultiplyAdd(lower, words[i][0].w, words[i][1].w, sums[2 * i + 1]);
     }
   }
 
@@ -111,7 +116,7 @@ __device__ void AttendPages(const PagedBatch& batch, int task, int first, int en
       [&](int half, int pair) { return half == 0 ? PackPair(query, pair) : 0; });
 
   RunningSoftmax softmax;
-  float sums[D / 8][4] = {};
+  float sums[D / 16][4] = {};
   PageId page = cells.Page(cell, first);
   for (int index = first; index < end; ++index) {
     const KeyTile<D> keys(batch.pool, page);
@@ -133,12 +138,11 @@ __device__ void AttendPages(const PagedBatch& batch, int task, int first, int en
     for (float& weight : weights) softmax.sum += weight = exp2f(weight - most);
 #pragma unroll
     for (float (&four)[4] : sums) {
-      four[0] *= rescale;
-      four[1] *= rescale;
+#pragma unroll
+      for (float& sum : four) sum *= rescale;
     }
     if (length < (index + 1) * kPageEntries) values.KeepFirst(length - index * kPageEntries);
-    values.AddTo({PackBfloat16(weights[0], weights[1]), 0, PackBfloat16(weights[2], weights[3]), 0},
-                 sums);
+    values.AddTo(weights, sums);
   }
 
   softmax.sum = AlongRow(softmax.sum, Sum());
@@ -150,7 +154,8 @@ __device__ void AttendPages(const PagedBatch& batch, int task, int first, int en
   for (int i = 0; i < D / 32; ++i) {
 #pragma unroll
     for (int k = 0; k < 2; ++k) {
-      out[8 * i + k] = {sums[4 * i][k], sums[4 * i + 1][k], sums[4 * i + 2][k], sums[4 * i + 3][k]};
+      out[8 * i + k] = {sums[2 * i][k], sums[2 * i][2 + k], sums[2 * i + 1][k],
+                        sums[2 * i + 1][2 + k]};
     }
   }
 }
