@@ -7,7 +7,7 @@ WORKDIR /src
 COPY . .
 
 FROM source AS build-cpu
-RUN --mount=type=cache,target=/root/.cache/winnow ./dev install /opt/winnow
+RUN --mount=type=cache,target=/root/.cache/winnow ./dev install --cpu /opt/winnow
 
 FROM source AS build-cuda
 RUN --mount=type=cache,target=/root/.cache/winnow ./dev install --cuda /opt/winnow

@@ -36,7 +36,9 @@ def buf(command: str) -> Callable[[list[Path]], bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--format", action="store_true", help="rewrite instead of checking")
-    parser.add_argument("--build", type=Path, help="a finished build of every target")
+    parser.add_argument(
+        "--build", type=Path, action="append", help="a finished build of every target; repeatable"
+    )
     parser.add_argument("--cache", type=Path, help="where clean clang-tidy results are kept")
     parser.add_argument("paths", nargs="*", type=Path, help="by default, the whole checkout")
     args = parser.parse_args()

@@ -13,6 +13,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+CUDA_BUILD_ONLY = Path("model/cuda/torch_gpu.cc")
+
 
 def output(*command: str | Path) -> str:
     return subprocess.check_output(command, text=True)
@@ -44,21 +46,28 @@ def read_dependencies(build: Path) -> dict[Path, list[Path]]:
     return dependencies
 
 
-def check(sources: list[Path], build: Path, cache: Path) -> bool:
+def check(sources: list[Path], builds: list[Path], cache: Path) -> bool:
     """`sources` are relative to the working directory, which is the checkout."""
     root = Path.cwd()
     version = output("clang-tidy", "--version").partition("Host CPU")[0]
-    database = json.loads((build / "compile_commands.json").read_text())
-    dependencies = read_dependencies(build)
+    database = []
+    dependencies: dict[Path, list[Path]] = {}
+    for build in dict.fromkeys(builds):
+        for entry in json.loads((build / "compile_commands.json").read_text()):
+            database.append(entry | {"output": build / entry["output"]})
+        dependencies |= read_dependencies(build)
     cache.mkdir(parents=True, exist_ok=True)
     # A source is checked in the unit that compiles it, which in a unity build holds several. One
-    # that tests compile a second time is checked as the product compiles it.
+    # that is compiled a second time, by tests or by a later build, is checked as it is first.
     entries = {Path(entry["file"]): entry for entry in reversed(database)}
     units = {
-        file: unit
-        for unit, entry in entries.items()
-        for file in dependencies.get(build / entry["output"], [])
+        file: Path(entry["file"])
+        for entry in reversed(database)
+        for file in dependencies.get(entry["output"], [])
     }
+    if len(set(builds)) == 1 and CUDA_BUILD_ONLY in sources:
+        print(f"{CUDA_BUILD_ONLY} is left to `./dev lint --cuda`")
+        sources = [source for source in sources if source != CUDA_BUILD_ONLY]
     unbuilt = [source for source in sources if root / source not in units]
     for source in unbuilt:
         print(f"{source}: no target builds it")
@@ -68,7 +77,7 @@ def check(sources: list[Path], build: Path, cache: Path) -> bool:
         compiler, *flags = shlex.split(entry["command"].rpartition(" -o ")[0])
         command = ["clang-tidy", "--quiet", "--config-file=.clang-tidy", str(source), "--"]
         command += [*toolchain_flags(compiler), *flags]
-        files = [root / ".clang-tidy", *dependencies[build / entry["output"]]]
+        files = [root / ".clang-tidy", *dependencies[entry["output"]]]
         inputs = [version, *command, *(f"{digest(f)} {f}" for f in files)]
         key = "\n".join(inputs).replace(str(root), "")
         passed = cache / hashlib.sha256(key.encode()).hexdigest()

@@ -15,3 +15,7 @@ target_compile_definitions(winnow_kernels PRIVATE "HWY_DISABLED_TARGETS=(${unuse
 file(GLOB selftest_sources CONFIGURE_DEPENDS reference/*.cc selftest/*.cc)
 winnow_library(selftest SOURCES ${selftest_sources} PUBLIC winnow_host_kernels)
 set_target_properties(winnow_selftest PROPERTIES UNITY_BUILD ON)
+
+if(WINNOW_CUDA)
+  add_subdirectory(cuda)
+endif()

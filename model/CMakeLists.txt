@@ -1,7 +1,11 @@
 add_subdirectory(text)
 add_subdirectory(checkpoint)
 
-winnow_library(gpu SOURCES cuda/no_gpu.cc)
+if(WINNOW_CUDA)
+  winnow_library(gpu SOURCES cuda/torch_gpu.cc PRIVATE winnow_cuda torch)
+else()
+  winnow_library(gpu SOURCES cuda/no_gpu.cc)
+endif()
 
 winnow_library(
   model

@@ -1,0 +1,287 @@
+#include "tests/bench/gpu_timings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <deque>
+#include <functional>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "kernels/cuda/card.h"
+#include "kernels/cuda/libraries.h"
+#include "kernels/cuda/stream.h"
+#include "tests/bench/noise.h"
+
+namespace winnow::gpu {
+namespace {
+
+using Work = std::function<void()>;
+
+// Decode attention takes turns among these. Each is far larger than the card's cache.
+constexpr int kAttendedLayers = 4;
+constexpr int kRecentQueries = 32;
+
+// Does none of LibTorch's work, so that ours is timed alone.
+class IdleLibraries final : public Libraries {
+ public:
+  explicit IdleLibraries(const Attended& attended) : attended_(attended) {}
+  void Multiply(const Product& /*product*/, cudaStream_t /*stream*/) override {}
+  Attended Attend(const Attention& /*all*/, cudaStream_t /*stream*/) override { return attended_; }
+
+ private:
+  const Attended& attended_;
+};
+
+// `queue` is a Queue or a Stream. The first two runs are for allocating, and for capturing a graph.
+double MedianSeconds(auto& queue, int runs, const Work& work, const Work& prepare = {}) {
+  std::vector<double> seconds(2 + runs);
+  for (double& taken : seconds) {
+    if (prepare) prepare();
+    queue.Time(work, taken);
+  }
+  queue.Await(queue.Mark());
+  std::sort(seconds.begin() + 2, seconds.end());
+  return seconds[2 + runs / 2];
+}
+
+// Bytes read and written in a second, by a copy within the card.
+double MeasureBandwidth(const Workload& workload) {
+  Stream stream(0);
+  const size_t bytes = workload.copy_bytes;
+  const void* from = stream.Allocate(bytes);
+  void* to = stream.Allocate(bytes);
+  return 2.0 * bytes / MedianSeconds(stream, workload.runs, [&] {
+           Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream.get()));
+         });
+}
+
+class Timings {
+ public:
+  explicit Timings(const Workload& workload)
+      : work_(workload),
+        heads_(workload.heads),
+        kernels_(MakeKernels({}, std::make_unique<IdleLibraries>(attended_))),
+        pages_(std::max(
+            kAttendedLayers * heads_.kv * work_.requests * (work_.context / kPageEntries + 2),
+            work_.layers * heads_.kv * 2 * CeilDiv(work_.budget + work_.buffer, kPageEntries))),
+        projected_(Noise<float>(work_.chunk * heads_.projected_width())),
+        in_(Noise<float>(work_.chunk * std::max(work_.hidden, work_.intermediate))),
+        out_(Noise<float>(work_.chunk * std::max(heads_.query_width(), work_.intermediate))) {
+    const PagePool shape{DType::kBfloat16, heads_.dim};
+    pool_ =
+        shape.LaidOutIn(Noise<std::byte>(pages_.size() * shape.stored_page_bytes()), pages_.size());
+    std::vector<int32_t> positions(pages_.size() * kPageEntries);
+    for (int32_t& position : positions) position = static_cast<int32_t>(random_() % work_.context);
+    kernels_->Upload(positions.data(), positions.size() * sizeof(int32_t), pool_.positions);
+    std::iota(pages_.begin(), pages_.end(), 0);
+    std::ranges::shuffle(pages_, random_);
+    attended_ = {Noise<uint16_t>(work_.chunk * heads_.query_width()),
+                 Noise<float>(work_.chunk * heads_.queries)};
+  }
+
+  void DecodeAttention(double bandwidth) {
+    std::printf("%s: a copy moves %.0f GB/s, read and written.\n", kernels_->Name().c_str(),
+                bandwidth / 1e9);
+    std::printf("\nDecode attention in a layer, with cells of %d entries on average\n",
+                work_.context);
+    const auto report = [&](const char* name, int requests, double spread, const char* target) {
+      const double bytes = BindDecode(requests, spread);
+      const double seconds = InGraph([&](int layer) { kernels_->Attend(Layer(layer), out_); });
+      std::printf("  %-34s %10.1f us %5.1f%% of the copy's rate%s\n", name, 1e6 * seconds,
+                  100 * bytes / seconds / bandwidth, target);
+    };
+    const char* target = "   (target on an H100: 85%)";
+    report("a batch, even cells", work_.requests, 1, target);
+    report("a batch, cells a hundredfold apart", work_.requests, 100, target);
+    report("one request", 1, 1, "");
+  }
+
+  void RestOfDecode() {
+    const int rows = work_.requests;
+    std::printf("\nThe rest of a decode step of %d requests, for each call\n", rows);
+    BindDecode(rows, 1);
+    const auto report = [&](const char* name, const std::function<void(int)>& call) {
+      Print(name, InGraph(call));
+    };
+    const std::span tokens(kernels_->Allocate<uint32_t>(rows), rows);
+    const Matrix table{.inputs = work_.hidden, .data = in_};
+    const Matrix gated{.outputs = 2 * work_.intermediate, .inputs = work_.hidden, .gated = true};
+    const Matrix down{.outputs = work_.hidden, .inputs = work_.intermediate};
+    report("feed tokens", [&](int) { kernels_->FeedTokens(tokens, tokens.data()); });
+    report("embed", [&](int) { kernels_->Embed(table, tokens, out_); });
+    report("rotations",
+           [&](int) { kernels_->ComputeRotations(segments_, {in_, heads_.dim / 2}, out_); });
+    report("norm + RoPE + store",
+           [&](int layer) { kernels_->RotateAndStore(Layer(layer), {out_, in_, in_, 1e-6F}); });
+    report("RMS norm", [&](int) { kernels_->RmsNorm(in_, rows, work_.hidden, in_, 1e-6F, out_); });
+    report("narrow + gate, around a product",
+           [&](int) { kernels_->Multiply(gated, in_, rows, Epilogue::kStore, out_); });
+    report("narrow + add, around a product",
+           [&](int) { kernels_->Multiply(down, in_, rows, Epilogue::kAdd, out_); });
+
+    Report("bind and plan", [&] { kernels_->Bind(heads_, segments_, rows); });
+    std::vector<Queue::Patch> patches(CeilDiv(rows * work_.layers * heads_.kv, kPageEntries));
+    auto* word = kernels_->Allocate<int32_t>(patches.size());
+    for (Queue::Patch& patch : patches) patch.word = word++;
+    Report("patch the tables", [&] { kernels_->Apply(patches); });
+    Sample("sample, greedy", {.temperature = 0});
+    Sample("sample, top-p", {.top_p = 0.95F});
+    Sample("sample, top-k and top-p", {.top_p = 0.95F, .top_k = 20});
+  }
+
+  void Prefill() {
+    std::printf("\nOne layer of %d rows over %d entries\n", work_.chunk, work_.context);
+    taken_ = 0;
+    segments_ = {{MakeCells(std::vector(heads_.kv, work_.context)), 0, work_.chunk}};
+    kernels_->Bind(heads_, segments_, work_.chunk);
+    Report("gather + merge, around attention", [&] { kernels_->Attend(Layer(0), out_); });
+    ReconstructionArgs args{work_.chunk, work_.chunk, work_.chunk};
+    const Work score = [&] { kernels_->ScoreReconstruction(Layer(0), segments_[0], args); };
+    Report("reconstruction score", score);
+    args.output_gram = Noise<float>(heads_.query_width() * heads_.dim);
+    args.inputs = in_;
+    args.input_width = work_.hidden;
+    Report("reconstruction score, plus", score);
+  }
+
+  void Cut() {
+    const int span = work_.budget + work_.buffer;
+    std::printf("\nOne request of %d entries in every cell, cut to %d\n", span, work_.budget);
+    taken_ = 0;
+    const Cells cells = MakeCells(std::vector(work_.layers * heads_.kv, span));
+    const size_t row_bytes = sizeof(uint16_t) * work_.layers * heads_.query_width();
+    const RecentQueries recent{Noise<std::byte>(kRecentQueries * row_bytes), kRecentQueries,
+                               row_bytes};
+    const CacheView cache{pool_, heads_, cells, recent, span};
+    Report("R-KV's score", [&] { kernels_->ScoreRkv(cache, span, 8, 0.1F); });
+    Report("window score", [&] { kernels_->ScoreWindow(cache, span, kRecentQueries); });
+
+    std::vector<int32_t> lengths(cells.count);
+    const auto evict = [&](const char* name, const Selection& selection) {
+      Report(
+          name, [&] { kernels_->Evict(cache, {.span = span}, selection, lengths); },
+          [&] { Scramble(pool_.scores, pages_.size() * kPageEntries); });
+    };
+    evict("select + pack, in each cell", {Selection::Rule::kPerCell, work_.budget});
+    evict("select + pack, across cells", {Selection::Rule::kAcrossCells, work_.budget});
+    evict("select + pack, by a threshold", {Selection::Rule::kThreshold, 0, -1.5F});
+
+    std::vector<int32_t> holders(work_.context);
+    Report("count holders", [&] { kernels_->CountHolders(pool_, cells, holders); });
+    std::vector<PageCopy> copies;
+    for (size_t i = 0; i < taken_; ++i) copies.push_back({pages_[i], pages_[taken_ + i]});
+    Report("copy its pages", [&] { kernels_->CopyPages(pool_, copies, true); });
+    const SwapSet set{pool_, std::span(pages_).first(taken_), {}};
+    Report("swap out and in", [&] { kernels_->SwapIn(kernels_->SwapOut(set), set); });
+  }
+
+ private:
+  template <typename T>
+  void Scramble(T* memory, size_t count) {
+    FillWithNoise(*kernels_, memory, count * sizeof(T));
+  }
+  template <typename T>
+  T* Noise(size_t count) {
+    T* memory = kernels_->Allocate<T>(count);
+    Scramble(memory, count);
+    return memory;
+  }
+
+  Cells MakeCells(const std::vector<int32_t>& lengths) {
+    const int count = static_cast<int>(lengths.size());
+    std::vector<int32_t>& table = tables_.emplace_back(lengths);
+    table.resize(count + count * CeilDiv(std::ranges::max(lengths), kPageEntries));
+    for (int cell = 0; cell < count; ++cell) {
+      for (int i = 0; i < CeilDiv(lengths[cell], kPageEntries); ++i) {
+        table[count + i * count + cell] = pages_.at(taken_++);
+      }
+    }
+    auto* mirror = kernels_->Allocate<int32_t>(table.size());
+    kernels_->Upload(table.data(), table.size() * sizeof(int32_t), mirror);
+    return {count, table.data() + count, table.data(), 0, mirror};
+  }
+
+  // A layer's longest cell is `spread` times its shortest. Returns the bytes of a layer's entries.
+  double BindDecode(int requests, double spread) {
+    std::vector<double> lengths(requests * heads_.kv);
+    for (size_t i = 0; i < lengths.size(); ++i) {
+      lengths[i] = std::pow(spread, static_cast<double>(i) / (lengths.size() - 1));
+    }
+    const double mean = std::reduce(lengths.begin(), lengths.end()) / lengths.size();
+    for (double& length : lengths) length = std::ceil(length * work_.context / mean);
+    std::vector<std::vector<int32_t>> of_requests(requests);
+    for (int layer = 0; layer < kAttendedLayers; ++layer) {
+      std::ranges::shuffle(lengths, random_);
+      for (size_t i = 0; i < lengths.size(); ++i) {
+        of_requests[i / heads_.kv].push_back(static_cast<int32_t>(lengths[i]));
+      }
+    }
+    taken_ = 0;
+    segments_.clear();
+    for (int row = 0; row < requests; ++row) {
+      segments_.push_back({MakeCells(of_requests[row]), row, 1, work_.context});
+    }
+    kernels_->Bind(heads_, segments_, requests);
+    return std::reduce(lengths.begin(), lengths.end()) * pool_.page_bytes() / kPageEntries;
+  }
+
+  LayerBatch Layer(int layer) const { return {pool_, heads_, layer, segments_, projected_}; }
+
+  // The time of one call among a graph's, as in a decode step.
+  double InGraph(const std::function<void(int layer)>& call) {
+    const Queue::PassKey key{++graphs_};
+    const Work pass = [&] {
+      for (int layer = 0; layer < work_.layers; ++layer) call(layer % kAttendedLayers);
+    };
+    return MedianSeconds(*kernels_, work_.runs, [&] { kernels_->Repeat(key, pass); }) /
+           work_.layers;
+  }
+
+  void Sample(const char* name, const SamplingRule& rule) {
+    const size_t width = work_.vocabulary;
+    float* logits = Noise<float>(work_.requests * width);
+    std::vector<LogitsRow> rows(work_.requests, {.rule = &rule, .uniform = 0.5});
+    for (size_t i = 0; i < rows.size(); ++i) rows[i].logits = logits + i * width;
+    Report(
+        name, [&] { kernels_->ReadLogits(rows, work_.vocabulary, work_.vocabulary); },
+        [&] { Scramble(logits, rows.size() * width); });
+  }
+
+  void Report(const char* name, const Work& work, const Work& prepare = {}) {
+    Print(name, MedianSeconds(*kernels_, work_.runs, work, prepare));
+  }
+  static void Print(const char* name, double seconds) {
+    std::printf("  %-34s %10.1f us\n", name, 1e6 * seconds);
+  }
+
+  const Workload work_;
+  const Heads heads_;
+  Libraries::Attended attended_{};
+  std::unique_ptr<Kernels> kernels_;
+  std::mt19937 random_{1};
+
+  PagePool pool_;
+  std::vector<PageId> pages_;  // shuffled
+  size_t taken_ = 0;
+  std::deque<std::vector<int32_t>> tables_;
+  std::vector<Segment> segments_;
+  float* projected_;
+  float* in_;
+  float* out_;
+  uintptr_t graphs_ = 0;
+};
+
+}  // namespace
+
+void TimeKernels(const Workload& workload) {
+  const double bandwidth = MeasureBandwidth(workload);
+  Timings timings(workload);
+  timings.DecodeAttention(bandwidth);
+  timings.RestOfDecode();
+  timings.Prefill();
+  timings.Cut();
+}
+
+}  // namespace winnow::gpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <algorithm>
+#include <random>
+#include <vector>
+
+#include "kernels/bfloat16.h"
+#include "kernels/queue.h"
+
+namespace winnow {
+
+// Fills device memory with normal values of bfloat16; read as float32, they are normal too. Zeros
+// would flatter a kernel, and keys that are all unlike are R-KV's slowest case.
+inline void FillWithNoise(Queue& queue, void* memory, size_t bytes) {
+  static const std::vector<uint16_t> noise = [] {
+    std::vector<uint16_t> values(size_t{1} << 20);
+    std::mt19937 random(1);
+    std::normal_distribution<float> normal;
+    for (uint16_t& value : values) value = NarrowToBfloat16(normal(random));
+    return values;
+  }();
+  auto* first = static_cast<std::byte*>(memory);
+  size_t done = std::min(bytes, noise.size() * sizeof(uint16_t));
+  queue.Upload(noise.data(), done, first);
+  while (done < bytes) {
+    // A move takes as much scratch as it is long.
+    const size_t more = std::min({done, bytes - done, size_t{32} << 20});
+    queue.Move(first, more, first + done);
+    done += more;
+  }
+  queue.Finish();
+}
+
+}  // namespace winnow

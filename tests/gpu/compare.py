@@ -1,0 +1,143 @@
+"""The GPU against the CPU, through real servers with dummy weights."""
+
+import json
+import random
+import statistics
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+from processes import CheckError, run, serving, write_model
+
+SMALL = {
+    "num_hidden_layers": 2,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_key_value_heads": 2,
+    "vocab_size": 320,
+    "max_position_embeddings": 2048,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 1e4,
+}
+MODELS = {
+    "Qwen3, with 4 heads of 128 to a cell": SMALL
+    | {
+        "architectures": ["Qwen3ForCausalLM"],
+        "model_type": "qwen3",
+        "num_attention_heads": 8,
+        "head_dim": 128,
+    },
+    "Qwen2, with 3 heads of 64 to a cell": SMALL
+    | {
+        "architectures": ["Qwen2ForCausalLM"],
+        "model_type": "qwen2",
+        "num_attention_heads": 6,
+        "head_dim": 64,
+    },
+}
+EVICTIONS = (
+    "none",
+    "streaming:budget=24,buffer=8",
+    "rkv:budget=24,buffer=8",
+    "contourkv:budget=24",
+    "contourkv:budget=24,score=reconstruction_plus",
+    "contourkv:budget=24,score=window,allocation=uniform+rkv:budget=12,buffer=4",
+    "kvzap:threshold=0.5,window=8,buffer=8",
+    "kvzap:budget=24,window=8,buffer=8",
+)
+FLAGS = ("--max-num-batched-tokens", 50, "--max-num-seqs", 8, "--kv-cache", "4MiB", "--no-reuse")
+# Of the mean difference in log-probability. The GPU rounds activations to bfloat16, and a near tie
+# at a cut may flip. Every policy must move them by more than twice this, or it would prove nothing.
+TOLERANCE = 0.04
+
+
+def write_predictor(folder, config):
+    """A linear one, whose scores spread around 0."""
+    inputs, outputs = config["hidden_size"], config["num_key_value_heads"]
+    layers = config["num_hidden_layers"]
+    rng = random.Random(0)
+    header, data = {}, b""
+    for layer in range(layers):
+        for part, shape in (("weight", [outputs, inputs]), ("bias", [outputs])):
+            count = outputs * inputs if part == "weight" else outputs
+            values = struct.pack(f"<{count}f", *(rng.gauss(0, inputs**-0.5) for _ in range(count)))
+            span = [len(data), len(data := data + values)]
+            header[f"layers.{layer}.{part}"] = {
+                "dtype": "F32",
+                "shape": shape,
+                "data_offsets": span,
+            }
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    predictor = folder / "predictor"
+    predictor.mkdir()
+    (predictor / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+    sizes = {"input_dim": inputs, "output_dim": outputs, "n_modules": layers, "hidden_dim": None}
+    (predictor / "config.json").write_text(json.dumps({"model_type": "kvzap", **sizes}))
+    return predictor
+
+
+def answer(complete, eviction):
+    """So hot that the seed alone picks the tokens: both devices decode the same ones."""
+    response = complete(
+        prompt=random.Random(0).sample(range(256), 95),
+        context_tokens=90,
+        eviction=eviction,
+        temperature=1e6,
+        seed=0,
+        ignore_eos=True,
+        max_tokens=20,
+        logprobs=0,
+        return_token_ids=True,
+    )
+    return response["choices"][0]
+
+
+def distance(got, wanted):
+    if got["token_ids"] != wanted["token_ids"]:
+        return float("inf")
+    pairs = zip(*(one["logprobs"]["token_logprobs"] for one in (got, wanted)), strict=True)
+    return statistics.fmean(abs(a - b) for a, b in pairs)
+
+
+def policies(winnow, folder, config, evictions=EVICTIONS):
+    """Prints a row for each of `evictions`, of which the first must be none."""
+    start = (winnow, write_model(folder, config), "--kvzap", write_predictor(folder, config))
+    with serving(*start, *FLAGS, "--device", "cpu") as complete:
+        wanted = [answer(complete, eviction) for eviction in evictions]
+    columns = {}
+    with serving(*start, *FLAGS, "--device", "cuda") as complete:
+        columns["graphs"] = [answer(complete, eviction) for eviction in evictions]
+        with ThreadPoolExecutor(len(evictions)) as pool:
+            columns["batched"] = list(pool.map(lambda one: answer(complete, one), evictions))
+    with serving(*start, *FLAGS, "--device", "cuda", "--no-cuda-graphs") as complete:
+        columns["no graphs"] = [answer(complete, eviction) for eviction in evictions]
+
+    print(f"  Mean difference from the CPU's log-probabilities (target: under {TOLERANCE})")
+    print("".join(f"{title:>11}" for title in [*columns, "its effect"]))
+    wrong = []
+    for i, eviction in enumerate(evictions):
+        distances = [distance(column[i], wanted[i]) for column in columns.values()]
+        effect = distance(wanted[i], wanted[0])
+        print("".join(f"{figure:11.4f}" for figure in [*distances, effect]), eviction, sep="  ")
+        if max(distances) >= TOLERANCE or (i > 0 and effect <= 2 * TOLERANCE):
+            wrong.append(eviction)
+    if wrong:
+        raise CheckError(f"out of bounds: {' and '.join(wrong)}")
+
+
+def training(winnow, folder, config):
+    rng = random.Random(0)
+    text = folder / "text.txt"
+    text.write_text(" ".join(f"{rng.getrandbits(20):x}" for _ in range(110)))
+
+    def fit(device):
+        flags = ("--dummy-weights", "--text-tokens", 200, "--device", device)
+        paths = ("--model", write_model(folder, config), "--out", folder / device, text)
+        run(winnow, "train-kvzap", *flags, *paths, capture=True)
+        report = json.loads((folder / device / "config.json").read_text())["training"]
+        return report["squared_correlation"]
+
+    on_gpu, on_cpu = fit("cuda"), fit("cpu")
+    print(f"  train-kvzap's squared correlation: {on_gpu:.3f} (target: {on_cpu:.3f} ± 0.01)")
+    if not abs(on_gpu - on_cpu) <= 0.01 < on_cpu:
+        raise CheckError("train-kvzap does not give the CPU's predictor")

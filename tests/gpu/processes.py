@@ -1,0 +1,90 @@
+"""Running programs and servers, with nothing but Python's standard library."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TIMEOUT = 300  # Seconds, for a server to start or to answer.
+
+
+class CheckError(Exception):
+    pass
+
+
+def environment():
+    """Ours without the user's settings for winnow."""
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("WINNOW_")}
+    return inherited | {"HF_HUB_OFFLINE": "1"}
+
+
+def run(*command, capture=False, **variables):
+    """With `capture`, returns the output, which is otherwise shown only on failure."""
+    result = subprocess.run(
+        list(map(str, command)),
+        stdout=subprocess.PIPE if capture else None,
+        stderr=subprocess.STDOUT if capture else None,
+        env=environment() | variables,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    if result.returncode != 0:
+        ending = f"{Path(command[0]).name} ended with status {result.returncode}"
+        raise CheckError(f"{ending}\n{result.stdout or ''}".rstrip())
+    return result.stdout
+
+
+def write_model(folder, config):
+    """All that --dummy-weights needs."""
+    model = folder / "model"
+    model.mkdir(exist_ok=True)
+    (model / "config.json").write_text(json.dumps(config))
+    (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
+    return model
+
+
+@contextlib.contextmanager
+def serving(winnow, model, *flags):
+    """Yields a function that sends its keywords to /v1/completions."""
+    command = [winnow, "serve", model, "--dummy-weights", "--grpc-port", 0, "--http-port", 0]
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(
+            list(map(str, [*command, *flags])), stdout=log, stderr=log, env=environment()
+        )
+
+        def output():
+            return Path(log.name).read_text(encoding="utf-8", errors="replace").rstrip()
+
+        def complete(**fields):
+            request = urllib.request.Request(
+                f"{ready[1]}/v1/completions",
+                json.dumps(fields).encode(),
+                {"Content-Type": "application/json"},
+            )
+            without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            try:
+                with without_proxy.open(request, timeout=TIMEOUT) as response:
+                    return json.load(response)
+            except urllib.error.HTTPError as error:
+                raise CheckError(f"the server answered {error.read().decode()}") from None
+            except OSError as error:
+                raise CheckError(f"{error}; the server wrote:\n{output()}") from None
+
+        try:
+            deadline = time.monotonic() + TIMEOUT
+            while not (ready := re.search(r"HTTP: +(http://\S+)\n", output())):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise CheckError(f"the server did not start:\n{output()}")
+                time.sleep(0.02)
+            yield complete
+        finally:
+            process.kill()
+            process.wait()
