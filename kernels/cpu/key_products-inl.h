@@ -23,19 +23,20 @@ struct Cell {
   int64_t Slot(int entry) const { return cells.Slot(index, entry); }
 };
 
-// Spreads the prefetching of a few pages over the tiles that run before they are needed. Pages
-// lie anywhere in the pool, so the processor cannot guess them.
+// Spreads the prefetching of a few pages' keys, or of their values, over the tiles that run before
+// those are needed. Pages lie anywhere in the pool, so the processor cannot guess them.
 class PagePrefetcher {
  public:
   static constexpr int kPages = 8;
+  enum class Half : uint8_t { kKeys, kValues };
 
   // For the cell's pages from `first_page` on.
-  PagePrefetcher(const Cell& cell, int first_page)
-      : page_bytes_(cell.pool.page_bytes()),
+  PagePrefetcher(const Cell& cell, int first_page, Half half)
+      : half_bytes_(cell.pool.page_bytes() / 2),
         count_(std::min(kPages, CeilDiv(cell.length(), kPageEntries) - first_page)) {
+    const std::byte* first = cell.pool.data + (half == Half::kValues ? half_bytes_ : 0);
     for (int i = 0; i < RoundUp(count_, 2); ++i) {
-      pages_[i] = cell.pool.data + cell.Page(first_page + std::min(i, count_ - 1)) * page_bytes_;
-      hwy::Prefetch(pages_[i]);  // starts the walk of the page tables
+      pages_[i] = first + cell.Page(first_page + std::min(i, count_ - 1)) * 2 * half_bytes_;
     }
   }
 
@@ -46,7 +47,7 @@ class PagePrefetcher {
     if (next_ >= count_) return Ahead::Nothing();
     const Ahead ahead{pages_[next_] + offset_, pages_[next_ + 1] + offset_, kStride};
     offset_ += steps * kStride;
-    if (offset_ >= page_bytes_) {
+    if (offset_ >= half_bytes_) {
       offset_ = 0;
       next_ += 2;
     }
@@ -55,7 +56,7 @@ class PagePrefetcher {
 
   void TakeRest() {
     for (; next_ < count_; next_ += 2, offset_ = 0) {
-      for (; offset_ < page_bytes_; offset_ += 64) {
+      for (; offset_ < half_bytes_; offset_ += 64) {
         hwy::Prefetch(pages_[next_] + offset_);
         hwy::Prefetch(pages_[next_ + 1] + offset_);
       }
@@ -63,7 +64,7 @@ class PagePrefetcher {
   }
 
  private:
-  size_t page_bytes_ = 0;
+  size_t half_bytes_ = 0;
   int count_ = 0;
   int next_ = 0;
   size_t offset_ = 0;

@@ -72,15 +72,6 @@ struct Tile {
     for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = Splat(0);
   }
 
-  // Starts from `from`, with each row scaled.
-  HWY_INLINE void Resume(const float* from, size_t stride, const float* scales) {
-    HWY_UNROLL(12)
-    for (int row = 0; row < kRows; ++row) {
-      sums[row][0] = hn::Mul(Load(from + row * stride), Splat(scales[row]));
-      sums[row][1] = hn::Mul(Load(from + row * stride + kLanes), Splat(scales[row]));
-    }
-  }
-
   HWY_INLINE void Save(float* to, size_t stride) const {
     HWY_UNROLL(12)
     for (int row = 0; row < kRows; ++row) {
@@ -89,9 +80,9 @@ struct Tile {
     }
   }
 
-  // sums += left [kRows][steps * kDepth] times right.
+  // sums += left [kRows][steps * kDepth] times right. Returns where the prefetching has got to.
   template <typename T>
-  HWY_INLINE void Add(const Left<T>* left, size_t stride, Strips<T> right, int steps, Ahead ahead) {
+  HWY_INLINE Ahead Add(const Left<T>* left, size_t stride, Strips<T> right, int steps, Ahead ahead) {
     HWY_UNROLL(1)
     for (const Left<T>* end = left + steps * kDepth; left != end; left += kDepth) {
       if constexpr (kDepth * kLanes * sizeof(T) > 64) {  // a step is two cache lines
@@ -107,6 +98,7 @@ struct Tile {
         right.second += right.stride;
       }
     }
+    return ahead;
   }
 
  private:

@@ -3,5 +3,5 @@ find_package(benchmark CONFIG REQUIRED)
 add_executable(kernels_bench kernels_bench.cc)
 target_link_libraries(kernels_bench PRIVATE winnow_kernels benchmark::benchmark_main)
 
-add_executable(retrieval_bench retrieval_bench.cc)
-target_link_libraries(retrieval_bench PRIVATE winnow_training winnow_command_line)
+add_executable(step_bench step_bench.cc)
+target_link_libraries(step_bench PRIVATE winnow_scheduler spdlog::spdlog)

@@ -2,8 +2,10 @@
 // than the caches hold, as a model does.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -19,9 +21,21 @@ constexpr size_t kColdBytes = size_t{256} << 20;
 
 int Threads() { return static_cast<int>(std::thread::hardware_concurrency()); }
 
+// The limits are measured for each family of benchmarks, since a shared machine's bandwidth drifts.
 void Report(benchmark::State& state, double bytes, double flops) {
-  state.counters["bytes"] = {bytes, benchmark::Counter::kIsIterationInvariantRate};
-  state.counters["flops"] = {flops, benchmark::Counter::kIsIterationInvariantRate};
+  static MachineLimits limits;
+  static std::string measured_for;
+  if (const std::string family = state.name() + std::to_string(state.range(0)); family != measured_for) {
+    measured_for = family;
+    limits = MeasureMachineLimits(Threads(), true);
+  }
+  const auto rate = [](double amount) {
+    return benchmark::Counter(amount, benchmark::Counter::kIsIterationInvariantRate);
+  };
+  state.counters["bytes"] = rate(bytes);
+  state.counters["flops"] = rate(flops);
+  state.counters["percent_of_limit"] =
+      rate(100 * std::max(bytes / limits.bytes_per_second, flops / limits.flops_per_second));
 }
 
 template <typename T>
@@ -73,17 +87,23 @@ void Attend(benchmark::State& state) {
   const int requests = state.range(1);
   const int entries = state.range(2);
   const int rows = state.range(3);
+  // As KVzap leaves them: the same mean, and the longest 16 times the shortest.
+  const std::vector<double> shares = state.range(4) ? std::vector{0.5, 2.4, 0.15, 1.3, 0.65} : std::vector(5, 1.0);
   CpuKernels kernels(Threads());
   PagePool pool{.head_dim = heads.dim};
-  const size_t layer_pages = size_t{1} * requests * heads.kv * CeilDiv(entries, kPageEntries);
-  const int layers = CeilDiv(kColdBytes, layer_pages * pool.page_bytes());
-  std::vector<PageId> pages(layers * layer_pages);
+  const double layer_bytes = 1.0 * requests * heads.kv * entries * pool.page_bytes() / kPageEntries;
+  const int layers = static_cast<int>(kColdBytes / layer_bytes) + 1;
+  std::vector<int32_t> lengths(layers * heads.kv);
+  for (size_t cell = 0; cell < lengths.size(); ++cell) {
+    lengths[cell] = std::lround(entries * shares[(cell + cell / heads.kv) % heads.kv]);
+  }
+  const size_t table = lengths.size() * CeilDiv(std::ranges::max(lengths), kPageEntries);
+  std::vector<PageId> pages(requests * table);
   std::iota(pages.begin(), pages.end(), 0);
   std::shuffle(pages.begin(), pages.end(), std::minstd_rand(pages.size()));
   pool.data = kernels.Allocate<std::byte>(pages.size() * pool.page_bytes());
   Randomize(pool.Keys<Bfloat16>(0), pages.size() * pool.page_bytes() / 2);
 
-  const std::vector<int32_t> lengths(layers * heads.kv, entries);
   std::vector<Segment> segments(requests);
   for (int i = 0; i < requests; ++i) {
     segments[i] = {
@@ -97,13 +117,15 @@ void Attend(benchmark::State& state) {
   for (int i = 0; state.KeepRunning(); ++i) {
     kernels.Attend({pool, heads, i % layers, segments, projected}, out);
   }
-  Report(state, layer_pages * pool.page_bytes(),
+  Report(state, layer_bytes,
          4.0 * requests * rows * heads.query_width() * (entries - (rows - 1) / 2.0));
 }
 BENCHMARK(Attend)
-    ->ArgNames({"dim", "requests", "entries", "rows"})
-    ->ArgsProduct({{64, 128}, {1, 16}, {256, 8000}, {1}})
-    ->ArgsProduct({{64, 128}, {1}, {2048}, {512}})
+    ->ArgNames({"dim", "requests", "entries", "rows", "ragged"})
+    ->ArgsProduct({{64}, {1, 16}, {256, 8000}, {1}, {0, 1}})
+    ->Args({64, 1, 2048, 512, 0})
+    ->ArgsProduct({{128}, {1, 16}, {256, 8000}, {1}, {0, 1}})
+    ->Args({128, 1, 2048, 512, 0})
     ->UseRealTime()
     ->Unit(benchmark::kMicrosecond);
 

@@ -1,0 +1,141 @@
+"""What reuse saves, through a real server with the default model.
+
+usage: ./dev python tests/bench/reuse_bench.py PROSE_FILE BENCHMARK [SERVE_FLAGS...]
+"""
+
+import random
+import re
+import sys
+from pathlib import Path
+
+import huggingface_hub
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "reference"))
+
+from server import GREEDY, Server
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+TOKEN_BYTES = 40960
+PATIENCE = 3600  # Seconds.
+CONTOUR = {"contourkv": {"keep": 0.25}}
+KEYS = ["falcon", "harbour", "violin", "glacier", "lantern", "orchard"]
+
+
+def excerpt(server, prose, tokens, rng):
+    """Whole words of the prose, as many as fit that many tokens."""
+    words = prose.split()
+    first = rng.randrange(len(words) - tokens)
+    low, high = 1, tokens
+    while low < high:
+        middle = (low + high + 1) // 2
+        fits = len(server.tokenize(prompt=" ".join(words[first : first + middle]))) <= tokens
+        low, high = (middle, high) if fits else (low, middle - 1)
+    return " ".join(words[first : first + low])
+
+
+def asking(context, question):
+    return {"context": context, "messages": [{"role": "user", "content": question}]}
+
+
+def second_question(server, prose):
+    context = excerpt(server, prose, 4000, random.Random(0))
+    times = []
+    for question in ("What is this text about?", "Who may copy the work?"):
+        fields = asking(context, question)
+        answer = server.generate(PATIENCE, **fields, eviction=CONTOUR, max_tokens=4)
+        times.append(answer.timing.first_token_seconds)
+        usage = answer.usage
+        print(f"{usage.cached_tokens} of {usage.prompt_tokens} cached: {times[-1]:.3f} s")
+    print(f"{times[0] / times[1]:.0f} times sooner")
+
+
+def full_pool(server, prose):
+    rng = random.Random(0)
+    # With the template's prefix, each context has 2,000 tokens.
+    contexts = [f"Text {i}. {excerpt(server, prose, 1971, rng)}" for i in range(15)]
+    common = GREEDY | {"eviction": CONTOUR}
+    for context in contexts:
+        server.generate(PATIENCE, **asking(context, "What is it about?"), **common, max_tokens=4)
+    streams = [
+        server.stream(PATIENCE, **asking(context, "Who wrote it?"), **common, max_tokens=32)
+        for context in contexts
+    ]
+    answers = [stream.result() for stream in streams]
+    marks = [answer.cache.marks[0] for answer in answers]
+    kept = sum(answer.usage.cached_tokens >= answer.cache.marks[0] for answer in answers)
+    print(f"a pool of {server.pool_tokens()} tokens; contexts of {min(marks)} to {max(marks)}")
+    print(f"{kept} of 15 were kept, and {server.info().peak_running} ran at once")
+
+
+def with_secrets(server, prose, seed):
+    """One number in each sixth of 1,400 tokens, at the end of a sentence."""
+    rng = random.Random(seed)
+    text = excerpt(server, prose, 1400, rng)
+    numbers = {key: str(rng.randrange(100000, 1000000)) for key in KEYS}
+    part = len(text) // len(KEYS)
+    for i, key in reversed(list(enumerate(KEYS))):
+        stop = text.rfind(". ", 0, i * part + rng.randrange(part))
+        at = stop + 2 if stop >= 0 else 0
+        text = f"{text[:at]}The secret number for {key} is {numbers[key]}. {text[at:]}"
+    return text, numbers
+
+
+def retrieval(server, prose):
+    """As in RULER, the answer's first words are given. KVzap goes first: the others reuse its pages."""
+    # A chat's 24 tokens of prefix would be protected, on top of ContourKV's quarter of the context.
+    contour = {"contourkv": {"budget": 24 + 365}}
+    evictions = {"kvzap": {"kvzap": {"budget": 365}}, "full": {}, "contourkv": contour}
+    right, held = dict.fromkeys(evictions, 0), dict.fromkeys(evictions, 0.0)
+    for seed in range(20):
+        text, numbers = with_secrets(server, prose, seed)
+        prompts = {}
+        for key in KEYS:
+            chat = server.tokenize(**asking(text, f"What is the secret number for {key}?"))
+            prompts[key] = chat + server.tokenize(prompt=f"The secret number for {key} is ")
+        # The blank line after the context is where the chats of two texts meet again.
+        other = server.tokenize(**asking("A", f"What is the secret number for {KEYS[-1]}?"))
+        after = next(n for n in range(1, len(other)) if other[-n] != chat[-n]) - 1
+        common = GREEDY | {"context_tokens": len(chat) - after, "max_tokens": 6}
+        for name, eviction in evictions.items():
+            streams = [
+                server.stream(PATIENCE, token_ids=prompts[key], eviction=eviction, **common)
+                for key in KEYS
+            ]
+            for key, stream in zip(KEYS, streams, strict=True):
+                answer = stream.result()
+                right[name] += answer.text == numbers[key]
+                held[name] += answer.cache.bytes / answer.cache.full_bytes
+        asked = (seed + 1) * len(KEYS)
+        shares = (f"{name} {right[name]} at {held[name] / asked:.0%}" for name in evictions)
+        print(f"of {asked}: {', '.join(shares)}", flush=True)
+
+
+def chat(server, prose):
+    sentences = re.split(r"(?<=\.) ", prose)[20:]
+    evictions = {
+        "none": {},
+        "streaming": {"streaming": {"budget": 256}},
+        "rkv": {"rkv": {"budget": 256}},
+        "kvzap": {"kvzap": {}},
+        "contourkv": CONTOUR,
+    }
+    for name, eviction in evictions.items():
+        messages, prefilled = [], 0
+        for sentence in sentences[:20]:
+            messages.append({"role": "user", "content": f"Explain: {sentence}"})
+            fields = {"messages": messages, "eviction": eviction, "cache_salt": name}
+            answer = server.generate(PATIENCE, **fields, temperature=0, max_tokens=8)
+            prefilled += answer.usage.prompt_tokens - answer.usage.cached_tokens
+            messages.append({"role": "assistant", "content": answer.text})
+        length = answer.usage.prompt_tokens
+        print(f"{name}: {prefilled} prefilled for a chat of {length}, {prefilled / length:.2f} times")
+
+
+BENCHMARKS = {run.__name__: run for run in (second_question, full_pool, retrieval, chat)}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3 or sys.argv[2] not in BENCHMARKS:
+        sys.exit(f"{__doc__}\nBENCHMARK is one of {', '.join(BENCHMARKS)}")
+    folder = huggingface_hub.snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
+    with Server(folder, "--kv-cache", 6 * 2000 * TOKEN_BYTES, *sys.argv[3:]) as running:
+        BENCHMARKS[sys.argv[2]](running, " ".join(Path(sys.argv[1]).read_text().split()))
