@@ -59,8 +59,8 @@ struct Split {
 
 // out[row] = weights[row] times the values of entries [begin, end).
 template <typename T>
-HWY_NOINLINE void WeighValues(const Cell& cell, int begin, int end, const Left<T>* weights, int rows,
-                              float* out, size_t out_stride, PagePrefetcher& prefetcher) {
+HWY_NOINLINE void WeighValues(const Cell& cell, int begin, int end, const Left<T>* weights,
+                              int rows, float* out, size_t out_stride, PagePrefetcher& prefetcher) {
   const int dim = cell.pool.head_dim;
   const int pages = CeilDiv(end - begin, kPageEntries);
   const T* values[kBlockPages];
@@ -69,14 +69,13 @@ HWY_NOINLINE void WeighValues(const Cell& cell, int begin, int end, const Left<T
   const size_t stride = dim * kPack<T>;
   WithTile(rows, [&](auto tile) HWY_ATTR {
     for (int column = 0; column < dim; column += kTileColumns) {
-      Ahead ahead = prefetcher.Take<T>(kBlock / kDepth / 2);
+      auto ahead = prefetcher.Take<T>(CeilDiv(end - begin, kDepth));
       tile.Clear();
       for (int i = 0; i < pages; ++i) {
-        if (i == kBlockPages / 2) ahead = prefetcher.Take<T>(kBlock / kDepth / 2);
         const T* strip = values[i] + column * kPack<T>;
         const int steps = CeilDiv(std::min(kPageEntries, end - begin - i * kPageEntries), kDepth);
-        ahead = tile.template Add<T>(weights + i * kPageEntries, kBlock,
-                                     {strip, strip + kLanes * kPack<T>, stride}, steps, ahead);
+        tile.template Add<T>(weights + i * kPageEntries, kBlock,
+                             {strip, strip + kLanes * kPack<T>, stride}, steps, ahead);
       }
       tile.Save(out + column, out_stride);
     }
@@ -157,7 +156,8 @@ class Parts {
 
   void Write(const float* total, float* out) const {
     const Floats inverse = Splat(1 / total[width_ + 1]);
-    for (int i = 0; i < dim_; i += kLanes) StoreSome(hn::Mul(Load(total + i), inverse), out + i, dim_ - i);
+    for (int i = 0; i < dim_; i += kLanes)
+      StoreSome(hn::Mul(Load(total + i), inverse), out + i, dim_ - i);
   }
 
  private:
@@ -194,8 +194,9 @@ class Rows {
   int end() const { return Visible(count_ - 1); }
   size_t block_floats() const { return count_ * parts_.stride(); }
 
-  // Attends to the block from entry `begin`, which `cell` holds from entry `offset`. The rows' parts
-  // go to `kept`, or else into their totals. `ahead` is for the time of the keys, then of the values.
+  // Attends to the block from entry `begin`, which `cell` holds from entry `offset`. The rows'
+  // parts go to `kept`, or else into their totals. `ahead` is for the time of the keys, then of the
+  // values.
   template <typename Stored>
   void Absorb(int begin, const Cell& cell, int offset, float* kept, PagePrefetcher (&ahead)[2]) {
     HWY_ALIGN float logits[kTileRows * kBlock];
@@ -208,8 +209,8 @@ class Rows {
       if (entries <= 0) continue;
       const int padded = RoundUp(entries, kLanes);
       float* parts = kept ? kept + first * stride : Total(count_);
-      KeyProducts<Stored>(cell, offset, offset + entries, queries_ + first * heads_.dim, rows, logits,
-                          kBlock, &ahead[0]);
+      KeyProducts<Stored>(cell, offset, offset + entries, queries_ + first * heads_.dim, rows,
+                          logits, kBlock, &ahead[0]);
       for (int i = 0; i < rows; ++i) {
         const int visible = std::clamp(Visible(first + i) - begin, 0, padded);
         parts_.Begin(parts + i * stride, logits + i * kBlock, visible, padded);

@@ -30,45 +30,61 @@ class PagePrefetcher {
   static constexpr int kPages = 8;
   enum class Half : uint8_t { kKeys, kValues };
 
+  // Takes a line from each page in turn: many streams fill the bus best.
+  struct Cursor {
+    template <typename T>
+    static constexpr size_t kLinesAStep = CeilDiv(2 * kStripStep<T>, kCacheLine);
+
+    template <typename T>
+    HWY_INLINE void Step() {
+      HWY_UNROLL(4)
+      for (size_t i = 0; i < kLinesAStep<T>; ++i) Next();
+    }
+    HWY_INLINE void Next() {
+      hwy::Prefetch(pages[line % kPages] + line / kPages * spacing);
+      ++line;
+    }
+
+    const std::byte* const* pages;
+    size_t line;
+    size_t spacing;
+  };
+
+  // Not null: a prefetch of an unmapped address walks the page tables every time.
+  static Cursor Nothing() {
+    static constexpr std::byte kCached{};
+    static constexpr const std::byte* kAll[kPages] = {&kCached, &kCached, &kCached, &kCached,
+                                                      &kCached, &kCached, &kCached, &kCached};
+    return {kAll, 0, 0};
+  }
+
   // For the cell's pages from `first_page` on.
   PagePrefetcher(const Cell& cell, int first_page, Half half)
-      : half_bytes_(cell.pool.page_bytes() / 2),
-        count_(std::min(kPages, CeilDiv(cell.length(), kPageEntries) - first_page)) {
-    const std::byte* first = cell.pool.data + (half == Half::kValues ? half_bytes_ : 0);
-    for (int i = 0; i < RoundUp(count_, 2); ++i) {
-      pages_[i] = first + cell.Page(first_page + std::min(i, count_ - 1)) * 2 * half_bytes_;
+      : lines_(kPages * CeilDiv(cell.pool.page_bytes() / 2, kCacheLine)) {
+    const size_t page_bytes = cell.pool.page_bytes();
+    const int last_page = (cell.length() - 1) / kPageEntries;
+    for (int i = 0; i < kPages; ++i) {
+      pages_[i] = cell.pool.data + cell.Page(std::min(first_page + i, last_page)) * page_bytes +
+                  (half == Half::kValues ? page_bytes / 2 : 0);
+      hwy::Prefetch(pages_[i]);  // starts the walk of the page tables
     }
   }
 
   // As much as `steps` steps over a right side of T read themselves.
   template <typename T>
-  HWY_INLINE Ahead Take(int steps) {
-    constexpr size_t kStride = kDepth * kLanes * sizeof(T);
-    if (next_ >= count_) return Ahead::Nothing();
-    const Ahead ahead{pages_[next_] + offset_, pages_[next_ + 1] + offset_, kStride};
-    offset_ += steps * kStride;
-    if (offset_ >= half_bytes_) {
-      offset_ = 0;
-      next_ += 2;
-    }
-    return ahead;
+  HWY_INLINE Cursor Take(int steps) {
+    if (taken_ >= lines_) return Nothing();
+    return {pages_, std::exchange(taken_, taken_ + steps * Cursor::kLinesAStep<T>), kCacheLine};
   }
 
   void TakeRest() {
-    for (; next_ < count_; next_ += 2, offset_ = 0) {
-      for (; offset_ < half_bytes_; offset_ += 64) {
-        hwy::Prefetch(pages_[next_] + offset_);
-        hwy::Prefetch(pages_[next_ + 1] + offset_);
-      }
-    }
+    for (Cursor rest{pages_, taken_, kCacheLine}; rest.line < lines_;) rest.Next();
   }
 
  private:
-  size_t half_bytes_ = 0;
-  int count_ = 0;
-  int next_ = 0;
-  size_t offset_ = 0;
-  const std::byte* pages_[kPages] = {};
+  size_t lines_;
+  size_t taken_ = 0;
+  const std::byte* pages_[kPages];
 };
 
 // KeyProducts works in whole pages and tiles, so it may write this far outside a row's columns.
@@ -94,8 +110,8 @@ HWY_NOINLINE HWY_FLATTEN void KeyProducts(const Cell& cell, int begin, int end, 
       const T* second =
           kLanes < kPageEntries ? first + kLanes * kPack<T> : strip_at(entry + kLanes);
       tile.Clear();
-      tile.template Add<T>(left, dim, {first, second, stride}, steps,
-                           prefetcher ? prefetcher->Take<T>(steps) : Ahead::Nothing());
+      auto ahead = prefetcher ? prefetcher->Take<T>(steps) : PagePrefetcher::Nothing();
+      tile.template Add<T>(left, dim, {first, second, stride}, steps, ahead);
       tile.Save(out + (entry - begin), out_stride);
     }
   });

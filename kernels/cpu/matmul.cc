@@ -194,7 +194,7 @@ int InputStride(int inputs) {
 
 template <typename T>
 HWY_NOINLINE void PanelProduct(const Left<T>* left, int rows, const Panels<T>& panels, int panel,
-                               const Ahead& ahead, float* sums) {
+                               Ahead ahead, float* sums) {
   const Strips<T> strips{panels.Weights(panel, 0), panels.Weights(panel, 1), kLanes * kPack<T>};
   WithTile(rows, [&](auto tile) HWY_ATTR {
     tile.Clear();

@@ -102,9 +102,10 @@ void WeighByOutputNorm(const Replay& replay, float* best) {
     for (int column = 0; column < dim; column += kTileColumns) {
       Tile<kTileRows> tile;
       tile.Clear();
+      auto nothing = PagePrefetcher::Nothing();
       tile.Add<float>(values, stride,
                       {gram + column, gram + column + kLanes, static_cast<size_t>(dim)},
-                      dim / kDepth, Ahead::Nothing());
+                      dim / kDepth, nothing);
       tile.Save(products + column, stride);
     }
     for (int i = 0; i < rows; ++i) {

@@ -50,12 +50,22 @@ struct Strips {
   size_t stride;  // elements from one vector to the next
 };
 
+inline constexpr size_t kCacheLine = 64;
+
+// The bytes that a step reads of one strip of T.
+template <typename T>
+inline constexpr size_t kStripStep = kDepth * kLanes * sizeof(T);
+
 // What a tile prefetches while it works: two streams, since one alone does not fill the bus.
 struct Ahead {
-  // Not null: a prefetch of an unmapped address walks the page tables every time.
-  static Ahead Nothing() {
-    static constexpr std::byte kCached{};
-    return {&kCached, &kCached, 0};
+  template <typename T>
+  HWY_INLINE void Step() {
+    if constexpr (kStripStep<T> > kCacheLine) {
+      hwy::Prefetch(first + stride / 2);
+      hwy::Prefetch(second + stride / 2);
+    }
+    hwy::Prefetch(std::exchange(first, first + stride));
+    hwy::Prefetch(std::exchange(second, second + stride));
   }
 
   const std::byte* first = nullptr;
@@ -80,17 +90,13 @@ struct Tile {
     }
   }
 
-  // sums += left [kRows][steps * kDepth] times right. Returns where the prefetching has got to.
-  template <typename T>
-  HWY_INLINE Ahead Add(const Left<T>* left, size_t stride, Strips<T> right, int steps, Ahead ahead) {
+  // sums += left [kRows][steps * kDepth] times right. Each step advances `ahead`.
+  template <typename T, typename Prefetcher>
+  HWY_INLINE void Add(const Left<T>* left, size_t stride, Strips<T> right, int steps,
+                      Prefetcher& ahead) {
     HWY_UNROLL(1)
     for (const Left<T>* end = left + steps * kDepth; left != end; left += kDepth) {
-      if constexpr (kDepth * kLanes * sizeof(T) > 64) {  // a step is two cache lines
-        hwy::Prefetch(ahead.first + ahead.stride / 2);
-        hwy::Prefetch(ahead.second + ahead.stride / 2);
-      }
-      hwy::Prefetch(std::exchange(ahead.first, ahead.first + ahead.stride));
-      hwy::Prefetch(std::exchange(ahead.second, ahead.second + ahead.stride));
+      ahead.template Step<T>();
       HWY_UNROLL(2)
       for (int i = 0; i < kDepth; i += kPack<T>) {
         Step(left + i, stride, right.first, right.second);
@@ -98,7 +104,6 @@ struct Tile {
         right.second += right.stride;
       }
     }
-    return ahead;
   }
 
  private:

@@ -25,7 +25,8 @@ int Threads() { return static_cast<int>(std::thread::hardware_concurrency()); }
 void Report(benchmark::State& state, double bytes, double flops) {
   static MachineLimits limits;
   static std::string measured_for;
-  if (const std::string family = state.name() + std::to_string(state.range(0)); family != measured_for) {
+  if (const std::string family = state.name() + std::to_string(state.range(0));
+      family != measured_for) {
     measured_for = family;
     limits = MeasureMachineLimits(Threads(), true);
   }
@@ -88,7 +89,8 @@ void Attend(benchmark::State& state) {
   const int entries = state.range(2);
   const int rows = state.range(3);
   // As KVzap leaves them: the same mean, and the longest 16 times the shortest.
-  const std::vector<double> shares = state.range(4) ? std::vector{0.5, 2.4, 0.15, 1.3, 0.65} : std::vector(5, 1.0);
+  const std::vector<double> shares =
+      state.range(4) ? std::vector{0.5, 2.4, 0.15, 1.3, 0.65} : std::vector(5, 1.0);
   CpuKernels kernels(Threads());
   PagePool pool{.head_dim = heads.dim};
   const double layer_bytes = 1.0 * requests * heads.kv * entries * pool.page_bytes() / kPageEntries;

@@ -128,7 +128,9 @@ def chat(server, prose):
             prefilled += answer.usage.prompt_tokens - answer.usage.cached_tokens
             messages.append({"role": "assistant", "content": answer.text})
         length = answer.usage.prompt_tokens
-        print(f"{name}: {prefilled} prefilled for a chat of {length}, {prefilled / length:.2f} times")
+        print(
+            f"{name}: {prefilled} prefilled for a chat of {length}, {prefilled / length:.2f} times"
+        )
 
 
 BENCHMARKS = {run.__name__: run for run in (second_question, full_pool, retrieval, chat)}
@@ -136,6 +138,8 @@ BENCHMARKS = {run.__name__: run for run in (second_question, full_pool, retrieva
 if __name__ == "__main__":
     if len(sys.argv) < 3 or sys.argv[2] not in BENCHMARKS:
         sys.exit(f"{__doc__}\nBENCHMARK is one of {', '.join(BENCHMARKS)}")
-    folder = huggingface_hub.snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
+    folder = huggingface_hub.snapshot_download(
+        MODEL, allow_patterns=["*.json", "model.safetensors"]
+    )
     with Server(folder, "--kv-cache", 6 * 2000 * TOKEN_BYTES, *sys.argv[3:]) as running:
         BENCHMARKS[sys.argv[2]](running, " ".join(Path(sys.argv[1]).read_text().split()))

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "scheduler/samples.h"
 #include "scheduler/step_loop.h"
 #include "spdlog/spdlog.h"
 
@@ -37,7 +38,8 @@ class IdleKernels final : public Kernels {
   void* Allocate(size_t) override { return staged_.data(); }
   Lease Borrow(size_t) override { return {Lease(), staged_.data()}; }
   void Upload(const void* host, size_t bytes, void*) override {
-    std::copy_n(static_cast<const std::byte*>(host), std::min(bytes, staged_.size()), staged_.data());
+    std::copy_n(static_cast<const std::byte*>(host), std::min(bytes, staged_.size()),
+                staged_.data());
   }
   void Apply(std::span<const Patch> all) override { Upload(all.data(), all.size_bytes(), nullptr); }
   void Download(const void*, size_t, void*) override {}
@@ -100,7 +102,8 @@ void Measure(ServedModel& served, int requests) {
   const Model& model = served.model;
   served.transformer = std::make_unique<Transformer>(model.config, model.weights, nullptr,
                                                      *model.device.kernels, kStepTokens, requests);
-  served.capacity = {model.config.max_positions, 8192,
+  served.capacity = {model.config.max_positions,
+                     8192,
                      int64_t{requests} * model.config.cells() * kPeakEntries / kPageEntries,
                      {kStepTokens, requests + 1}};
   PageAllocator pool(served.capacity.pool_pages);
@@ -109,7 +112,8 @@ void Measure(ServedModel& served, int requests) {
     v1::GenerateRequest request;
     for (int j = 0; j < 1000 + i % 128; ++j) request.add_token_ids(j % 2 == 0 ? i % 256 : i / 256);
     request.mutable_eviction()->mutable_rkv();
-    loop.Add(Request::Create(request, i, served, pool).value(), std::make_shared<Deaf>());
+    loop.Add(std::move(CreateSamples(request, i, served, pool).value()[0]),
+             std::make_shared<Deaf>());
   }
 
   using Clock = std::chrono::steady_clock;
@@ -129,8 +133,8 @@ void Measure(ServedModel& served, int requests) {
     whole += Clock::now() - start;
   }
   std::cout << absl::StreamFormat(
-      "%3d running: %5.1f us a step, of which %5.1f plan; %.2f allocations a token\n", stats.running,
-      whole.count() / kSteps, planning.count() / kSteps,
+      "%3d running: %5.1f us a step, of which %5.1f plan; %.2f allocations a token\n",
+      stats.running, whole.count() / kSteps, planning.count() / kSteps,
       static_cast<double>(allocations - allocated) / kSteps / requests);
 }
 
