@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "absl/log/check.h"
-#include "cache/kept_cells.h"
 
 namespace winnow {
 namespace {
@@ -55,6 +54,16 @@ int64_t CellTable::PagesToUnshare(const Candidates& candidates, int ahead) const
     count += end - first;
   }
   return count;
+}
+
+std::optional<PagePlace> CellTable::FindKeptOnly(const Candidates& candidates, int ahead) const {
+  for (int cell = 0; cell < cells(); ++cell) {
+    const auto [first, end] = SharedRange(cell, candidates, ahead);
+    if (first == end) continue;
+    const PagePlace last{cell, end - 1, view().Page(cell, end - 1)};
+    if (!allocator_.HasSeveralUsers(last.page)) return last;
+  }
+  return std::nullopt;
 }
 
 std::vector<PageCopy> CellTable::Unshare(const Candidates& candidates, int ahead, bool all) {

@@ -2,10 +2,12 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "cache/kept_cells.h"
 #include "cache/page_allocator.h"
 #include "kernels/paged_cache.h"
 
@@ -56,6 +58,8 @@ class CellTable {
   std::vector<PageCopy> Unshare(const Candidates& candidates, int ahead, bool all = false);
   // How many pages that would take.
   int64_t PagesToUnshare(const Candidates& candidates, int ahead) const;
+  // One of them that no other request holds, and that so needs no copy if the cache lets it go.
+  std::optional<PagePlace> FindKeptOnly(const Candidates& candidates, int ahead) const;
 
   Version version() const { return {layout_, reserved_}; }
   size_t words() const { return pages_.size(); }

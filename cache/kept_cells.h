@@ -8,6 +8,13 @@
 
 namespace winnow {
 
+// Whoever holds a page holds it at the same place.
+struct PagePlace {
+  int cell = 0;
+  int index = 0;
+  PageId page = 0;
+};
+
 // A request's cells as they once stood. It holds their pages, so none of those entries changes;
 // the request may go on appending to its last pages.
 class KeptCells {
@@ -21,6 +28,9 @@ class KeptCells {
   Cells view(int appended) const {
     return {static_cast<int>(cut_lengths_.size()), pages_.data(), cut_lengths_.data(), appended};
   }
+  bool Holds(const PagePlace& place) const;
+  // Whether requests use every one of its pages.
+  bool AllUsed() const;
   int64_t words() const { return static_cast<int64_t>(pages_.size() + cut_lengths_.size()); }
 
  private:

@@ -21,6 +21,7 @@ class PageAllocator {
 
   // Of a page that is not free.
   bool IsUsed(PageId page) const { return holders_[page].further_users >= 0; }
+  bool HasSeveralUsers(PageId page) const { return holders_[page].further_users > 0; }
   // Of a used page: whether it has another holder, so that its entries must not change.
   bool IsShared(PageId page) const {
     return holders_[page].further_users > 0 || holders_[page].keepers > 0;

@@ -7,9 +7,9 @@ const int32_t* TableMirror::Update(const CellTable& table, Queue& queue,
   if (queue.IsHost()) return nullptr;
   const Cells cells = table.view();
   const size_t words = cells.count + table.words();
-  const bool fits = words <= capacity_ && words > capacity_ / 4;
+  const bool fits = words <= capacity_ && words > capacity_ / 2;
   if (!fits) {
-    capacity_ = 2 * words;
+    capacity_ = words + words / 4;
     memory_ = queue.Borrow(capacity_ * sizeof(int32_t));
   }
   auto* lengths = reinterpret_cast<int32_t*>(memory_.get());

@@ -1,11 +1,13 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 #include <iostream>
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -86,7 +88,19 @@ void Announce(const v1::GetServerInfoResponse& info, const Address& grpc, const 
             << std::flush;
 }
 
+// Whoever sets one of these believes that the server is closed.
+absl::Status RefuseAccessVariables() {
+  for (const char* name : {"WINNOW_API_KEY", "WINNOW_TLS_CERT", "WINNOW_TLS_KEY"}) {
+    if (const char* value = std::getenv(name); value && *value) {
+      return absl::UnimplementedError(absl::StrFormat(
+          "%s is set, but winnow has neither API keys nor TLS; put a proxy in front of it", name));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Serve(ServeOptions options) {
+  RETURN_IF_ERROR(RefuseAccessVariables());
   ExitOnStopSignal();
   std::signal(SIGPIPE, SIG_IGN);  // a log reader that leaves must not end the server
   options.engine.eviction = options.eviction.value_or(v1::Eviction());
@@ -116,6 +130,11 @@ absl::Status Serve(ServeOptions options) {
                absl::FormatDuration(options.drain_timeout));
   grpc->Drain(options.drain_timeout);  // and with it the engine, which both share
   http->Close(deadline);
+  // All that is left is to flush the log, whose reader may have stalled.
+  std::thread([] {
+    absl::SleepFor(absl::Seconds(2));
+    std::_Exit(EXIT_SUCCESS);
+  }).detach();
   return absl::OkStatus();
 }
 

@@ -13,7 +13,10 @@ constexpr int64_t kLargestDefault = int64_t{4} << 30;
 // For activations, scratch, requests and the libraries.
 constexpr int64_t kReserve = int64_t{400} << 20;
 
-// For the scratch of scoring and swapping, graphs, and the tables' mirrors.
+// For each page of a GPU's pool, what the tables' mirrors may take; they have a quarter to spare.
+constexpr int64_t kTableWords = 16;
+constexpr int64_t kMirrorBytes = kTableWords * sizeof(PageId) * 5 / 4;
+// For the scratch of scoring, staging and graphs.
 constexpr int64_t kGpuReserve = int64_t{768} << 20;
 
 }  // namespace
@@ -40,7 +43,9 @@ absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const Mo
 
   // Each entry also has a position and a score.
   const int64_t stored_page_bytes = page_bytes + kPageEntries * (sizeof(int32_t) + sizeof(float));
-  const int64_t host_pages = std::max<int64_t>(room.host_bytes - kReserve, 0) / stored_page_bytes;
+  const int64_t index_bytes = PrefixCache::kWordsPerPage * sizeof(uint32_t);
+  const int64_t host_pages =
+      std::max<int64_t>(room.host_bytes - kReserve, 0) / (stored_page_bytes + index_bytes);
   const int64_t default_pages = kLargestDefault / page_bytes;
   Planner::Limits limits = StepLimits(options, room.gpu.has_value());
   int64_t available_bytes = room.host_bytes;
@@ -52,7 +57,8 @@ absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const Mo
         kGpuReserve + limits.recent_queries * QueryBytes(config, DType::kBfloat16);
     available_bytes = std::max<int64_t>(gpu->free - reserved, 0);
     const int64_t spared = std::llround((1 - options.gpu_memory_utilization) * gpu->total);
-    pool_pages = std::max<int64_t>(available_bytes - spared, 0) / stored_page_bytes;
+    pool_pages =
+        std::max<int64_t>(available_bytes - spared, 0) / (stored_page_bytes + kMirrorBytes);
   }
   if (options.kv_cache) pool_pages = *options.kv_cache / page_bytes;
   if (pool_pages < config.cells()) {
@@ -75,6 +81,8 @@ absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const Mo
   limits.swap_pages =
       options.swap ? *options.swap / page_bytes
                    : std::clamp<int64_t>(room_for_swap, 0, std::min(pool_pages, default_pages));
+
+  if (room.gpu) limits.table_words = kTableWords * pool_pages;
 
   // No step can be longer than the pool.
   limits.step_tokens =

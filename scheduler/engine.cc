@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <iostream>
 #include <new>
 #include <optional>
 #include <thread>
@@ -15,7 +16,6 @@
 #include "model/status.h"
 #include "scheduler/samples.h"
 #include "scheduler/step_loop.h"
-#include "spdlog/spdlog.h"
 
 namespace winnow {
 namespace {
@@ -117,7 +117,7 @@ class ThreadedEngine final : public Engine {
     }
   } catch (const std::exception& error) {
     // The device's state is unknown, so whoever supervises the process must start another.
-    spdlog::critical("a step failed: {}", error.what());
+    std::cerr << "winnow: a step failed: " << error.what() << '\n';
     std::_Exit(EXIT_FAILURE);
   }
 

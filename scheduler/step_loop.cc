@@ -121,6 +121,7 @@ void StepLoop::Deliver(const Step& step) {
 
     const std::span rows = std::span(step.rows).subspan(first, i - first);
     if (!std::ranges::all_of(rows, &LogitsRow::finite)) {
+      spdlog::error("the model's logits are not finite at position {}", request.settled.computed);
       // Its entries may have spoilt those that it was kept with.
       request.lineage.reset();
       planner_.ClearCache();

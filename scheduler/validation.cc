@@ -13,6 +13,7 @@ namespace winnow {
 namespace {
 
 constexpr int kMaxStopStrings = 64;
+constexpr int kMaxStopTokens = 1024;
 constexpr size_t kMaxStopBytes = 1024;
 constexpr size_t kMaxNameBytes = 1024;
 // Tokenizing takes time and tens of bytes for each byte, so text that is far too long is refused
@@ -91,6 +92,8 @@ absl::Status CheckAnswerFields(const v1::GenerateRequest& request, int vocabular
     return absl::InvalidArgumentError(
         "thinking_token_budget needs messages: only a chat's thinking is told from its answer");
   }
+  RETURN_IF_ERROR(
+      CheckRange("the number of stop_token_ids", request.stop_token_ids_size(), 0, kMaxStopTokens));
   return CheckTokens("stop_token_ids", request.stop_token_ids(), vocabulary);
 }
 

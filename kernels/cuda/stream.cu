@@ -14,6 +14,14 @@ namespace {
 
 constexpr size_t kLeastSlot = size_t{1} << 20;
 constexpr size_t kAlignment = 256;
+// Of the slots that one step fills, and of those that are kept spare.
+constexpr size_t kMostSlotBytes = size_t{128} << 20;
+
+size_t TotalBytes(const auto& slots) {
+  size_t total = 0;
+  for (const auto& slot : slots) total += slot.bytes;
+  return total;
+}
 
 }  // namespace
 
@@ -47,10 +55,7 @@ Stream::~Stream() {
   for (Stretch& stretch : marked_) stretch.landings.clear();
   Await(Mark());
   DropGraphs();
-  for (const Slot& slot : spare_slots_) {
-    Check(cudaFreeHost(slot.host));
-    Check(cudaFree(slot.device));
-  }
+  FreeSlotsBeyond(0);
   for (void* allocation : allocations_) Check(cudaFree(allocation));
   Check(cudaStreamDestroy(stream_));
 }
@@ -113,6 +118,7 @@ void Stream::Send(const Slot& slot, const void* host, size_t bytes, void* to) co
 }
 
 void Stream::Upload(const void* host, size_t bytes, void* to) {
+  if (TotalBytes(open_.slots) > kMostSlotBytes) Await(Mark());
   Send(Reserve(bytes), host, bytes, to);
 }
 
@@ -139,6 +145,14 @@ void Stream::Await(Queue::Ticket ticket) {
     Check(cudaEventDestroy(stretch.end));
     for (const std::function<void()>& land : stretch.landings) land();
     spare_slots_.insert(spare_slots_.end(), stretch.slots.begin(), stretch.slots.end());
+  }
+  FreeSlotsBeyond(kMostSlotBytes);
+}
+
+void Stream::FreeSlotsBeyond(size_t bytes) {
+  for (; TotalBytes(spare_slots_) > bytes; spare_slots_.pop_back()) {
+    Check(cudaFreeHost(spare_slots_.back().host));
+    Check(cudaFree(spare_slots_.back().device));
   }
 }
 

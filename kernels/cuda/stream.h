@@ -37,7 +37,7 @@ class Stream {
   Queue::Lease Borrow(size_t bytes);
 
   void Upload(const void* host, size_t bytes, void* to);
-  // A copy on the device, for work that is queued before the next Mark.
+  // A copy on the device, for work that is queued before the next Mark or Upload.
   template <typename T>
   T* Stage(std::span<const T> host) {
     const Slot slot = Reserve(host.size_bytes());
@@ -98,6 +98,7 @@ class Stream {
   };
 
   Slot Reserve(size_t bytes);
+  void FreeSlotsBeyond(size_t bytes);
   void Send(const Slot& slot, const void* host, size_t bytes, void* to) const;
 
   int device_;

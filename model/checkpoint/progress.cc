@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "indicators/progress_bar.hpp"
+#include "spdlog/spdlog.h"
 
 namespace winnow {
 namespace {
@@ -39,7 +40,7 @@ void Progress::Update(int64_t bytes) {
     bar_->set_option(indicators::option::PostfixText{amount});
     bar_->set_progress(100 * bytes / total_bytes_);
   } else {
-    std::cerr << absl::StrFormat("Downloading %s: %s\n", name_, amount);
+    spdlog::info("Downloading {}: {}", name_, amount);
   }
 }
 

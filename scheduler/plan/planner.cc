@@ -54,8 +54,11 @@ void Planner::PlanStep(Plan& plan) {
 
 // Every promise covers the next chunk, so a step that admits preempts nobody.
 void Planner::Admit(Plan& plan) {
+  short_of_tokens_ = false;
   if (waiting_.empty() || free_seats_.empty()) return;
   int64_t unpromised = pool_.total() - pool_.used() - PromisedPages();
+  int64_t spare_words = limits_.table_words;
+  for (const Sequence* sequence : running_) spare_words -= sequence->cells.words();
 
   // Nothing is admitted past a sequence that waits for pages.
   while (!waiting_.empty() && !free_seats_.empty()) {
@@ -68,7 +71,12 @@ void Planner::Admit(Plan& plan) {
     const Reuse::InUse in_use = hit ? reuse_.Weigh(sequence, *hit, running_) : Reuse::InUse();
     const int64_t peak = hit ? forecast_.PeakPages(sequence, *hit) : forecast_.PeakPages(sequence);
     unpromised -= std::min(peak, pool_.total()) - in_use.for_good;
-    if (unpromised < 0 || !MayStart(sequence)) return;
+    const int spare_queries = limits_.recent_queries - recent_queries_;
+    if (unpromised < 0 || sequence.recording.recent_queries > spare_queries) return;
+    spare_words -= hit ? TableWords(hit->cells) : 0;
+    if (hit && spare_words < 0 && !running_.empty()) return;
+    short_of_tokens_ = !HasTokensFor(sequence);
+    if (short_of_tokens_) return;
     if (hit) reuse_.PickUp(sequence, *hit, in_use.pages - in_use.for_good);
     Seat(sequence, plan);
   }
@@ -84,8 +92,7 @@ int64_t Planner::PromisedPages() const {
 }
 
 // A sequence that could not start yet is better left waiting: one that outranks it may come.
-bool Planner::MayStart(const Sequence& sequence) const {
-  if (sequence.recording.recent_queries > limits_.recent_queries - recent_queries_) return false;
+bool Planner::HasTokensFor(const Sequence& sequence) const {
   int64_t taken = 0;
   for (const Sequence* other : running_) {
     if (other->rank < sequence.rank || Decoding(other)) taken += other->ready();
@@ -149,15 +156,23 @@ bool Planner::Prepare(Sequence& sequence, int tokens, Plan& plan) {
     }
   }
   const int64_t growth = sequence.cells.PagesAfter(tokens) - sequence.cells.pages();
-  return MakeRoom(sequence, [&] { return growth; }, plan);
+  while (growth > pool_.free()) {
+    if (!reuse_.cache().GiveWay() && !PreemptFor(sequence, plan)) return false;
+  }
+  return true;
 }
 
 bool Planner::Unshare(Sequence& sequence, const Candidates& candidates, int ahead, bool all,
                       Plan& plan) {
   if (!sequence.lineage) return true;
-  // Each holder that goes may spare a copy.
   const auto need = [&] { return sequence.cells.PagesToUnshare(candidates, ahead); };
-  if (!MakeRoom(sequence, need, plan)) return false;
+  // A kept state that lets go spares the copy. Others give way for it only if they can make room.
+  while (need() > pool_.free()) {
+    const std::optional<PagePlace> kept = sequence.cells.FindKeptOnly(candidates, ahead);
+    const bool has_room = need() <= pool_.free() + pool_.cached();
+    if (kept && reuse_.cache().LetGo(*kept, has_room)) continue;
+    if (!reuse_.cache().GiveWay() && !PreemptFor(sequence, plan)) return false;
+  }
   int64_t& owed = sequence.progress.owed_pages;
   owed = std::max<int64_t>(owed - need(), 0);
   std::vector<PageCopy> copies = sequence.cells.Unshare(candidates, ahead, all);
@@ -165,32 +180,38 @@ bool Planner::Unshare(Sequence& sequence, const Candidates& candidates, int ahea
   return true;
 }
 
-template <typename Need>
-bool Planner::MakeRoom(Sequence& sequence, const Need& need, Plan& plan) {
-  while (need() > pool_.free()) {
-    if (reuse_.cache().GiveWay()) continue;
-    const Sequence& lowest = *running_.back();
-    // A step in flight may be about to return pages.
-    if (ending_ > 0 || (lowest.steps_in_flight > 0 && lowest.ready() == 0)) return false;
-    if (running_.size() == 1) {
-      if (sequence.steps_in_flight == 0) plan.outgrown = &sequence;
-      return false;
-    }
-    PreemptLowest(plan);
-    if (&lowest == &sequence) return false;
+// Returns false if nobody else can be preempted for it now.
+bool Planner::PreemptFor(Sequence& sequence, Plan& plan) {
+  const Sequence& lowest = *running_.back();
+  // A step in flight may be about to return pages.
+  if (ending_ > 0 || (lowest.steps_in_flight > 0 && lowest.ready() == 0)) return false;
+  if (running_.size() == 1) {
+    if (sequence.steps_in_flight == 0) plan.outgrown = &sequence;
+    return false;
   }
-  return true;
+  PreemptLowest(plan);
+  return &lowest != &sequence;
+}
+
+bool Planner::SharesMost(const Sequence& sequence) const {
+  const Cells cells = sequence.cells.view();
+  int64_t shared = 0;
+  for (int cell = 0; cell < cells.count; ++cell) {
+    shared += LeadingPages(cells, cell, [&](PageId page) { return pool_.HasSeveralUsers(page); });
+  }
+  return 2 * shared > sequence.cells.pages();
 }
 
 void Planner::PreemptLowest(Plan& plan) {
   Sequence& victim = *running_.back();
   running_.pop_back();
-  if (swapped_pages_ + SwapPages(victim) <= limits_.swap_pages) {
+  // Swapping would bring shared pages back as a copy.
+  if (swapped_pages_ + SwapPages(victim) <= limits_.swap_pages && !SharesMost(victim)) {
     swapped_pages_ += SwapPages(victim);
     victim.progress.owed_pages = 0;
     AddMove(plan, {MoveKind::kSwapOut, &victim, victim.cells.Unload()});
   } else {
-    // It will run its tokens again, and meet the same cuts.
+    // It will run again what it cannot pick up, and meet the same cuts.
     victim.cells.Clear();
     victim.computed = victim.replayed = 0;
     victim.progress = {};
@@ -277,11 +298,6 @@ void Planner::End(Sequence& sequence) {
   sequence.state = State::kEnding;
   ++ending_;
   if (sequence.steps_in_flight == 0) Release(sequence);
-}
-
-void Planner::ClearCache() {
-  while (reuse_.cache().GiveWay()) {
-  }
 }
 
 void Planner::Release(Sequence& sequence) {

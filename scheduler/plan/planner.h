@@ -24,6 +24,8 @@ class Planner {
     int64_t swap_pages = 0;
     // Of all running sequences together; at least Recording::kMostRecentQueries.
     int recent_queries = std::numeric_limits<int>::max();
+    // Of their tables, which a GPU mirrors. Only requests that share pages can reach it.
+    int64_t table_words = std::numeric_limits<int64_t>::max();
   };
 
   // Since the start.
@@ -48,13 +50,15 @@ class Planner {
   void Complete(const Plan& plan, const CutLengths& lengths);
 
   // Forgets every kept state.
-  void ClearCache();
+  void ClearCache() { reuse_.cache().Clear(); }
 
   std::span<Sequence* const> running() const { return running_; }
   int waiting() const { return static_cast<int>(waiting_.size()) + following_; }
-  // Those that wait, less the followers that have a seat to come.
+  // Those that wait, less the ones with a seat to come: only a leader or the step's size holds
+  // them.
   int queued() const {
-    return waiting() - std::min(following_, static_cast<int>(free_seats_.size()));
+    const int soon = short_of_tokens_ ? waiting() : following_;
+    return waiting() - std::min(soon, static_cast<int>(free_seats_.size()));
   }
   int64_t swapped_pages() const { return swapped_pages_; }
   // To running sequences, beyond what they hold.
@@ -68,15 +72,15 @@ class Planner {
   };
 
   void Admit(Plan& plan);
-  bool MayStart(const Sequence& sequence) const;
+  bool HasTokensFor(const Sequence& sequence) const;
   void Seat(Sequence& sequence, Plan& plan);
   void Follow(Sequence& sequence, Sequence& leader, Moment wanted);
   void WakeFollowers(Sequence& leader);
 
   bool Prepare(Sequence& sequence, int tokens, Plan& plan);
   bool Unshare(Sequence& sequence, const Candidates& candidates, int ahead, bool all, Plan& plan);
-  template <typename Need>
-  bool MakeRoom(Sequence& sequence, const Need& need, Plan& plan);
+  bool PreemptFor(Sequence& sequence, Plan& plan);
+  bool SharesMost(const Sequence& sequence) const;
   void PreemptLowest(Plan& plan);
   void Schedule(Sequence& sequence, int tokens, Plan& plan);
   void Unseat(Sequence& sequence);
@@ -90,6 +94,7 @@ class Planner {
   std::vector<Sequence*> running_;              // by rank
   std::vector<int> free_seats_;
   int following_ = 0;
+  bool short_of_tokens_ = false;
   int ending_ = 0;
   int recent_queries_ = 0;
   int64_t swapped_pages_ = 0;

@@ -32,7 +32,19 @@ void PrefixCache::Keep(const Lineage& lineage, Moment moment, const Cells& cells
     Entry& before = *std::prev(added);
     if (Agreement(before.first, probe) == std::ssize(before.first.words)) Forget(before);
   }
-  while (words_ > most_words()) GiveWay();
+  Trim(added);
+}
+
+// Each state lists all its pages, so many questions on one document could crowd out every other.
+void PrefixCache::Trim(std::map<Key, State, Order>::iterator newest) {
+  const auto forget_if_alike = [&](Entry& other) {
+    if (words_ <= most_words()) return;
+    const int64_t shared = Agreement(other.first, newest->first);
+    if (4 * shared > 3 * std::ssize(other.first.words)) Forget(other);
+  };
+  if (newest != states_.begin()) forget_if_alike(*std::prev(newest));
+  if (std::next(newest) != states_.end()) forget_if_alike(*std::next(newest));
+  while (words_ > most_words()) Forget(*(spares_.empty() ? others_ : spares_).front());
 }
 
 std::optional<PrefixCache::Hit> PrefixCache::Find(const Lineage& lineage) {
@@ -64,9 +76,33 @@ std::optional<PrefixCache::Hit> PrefixCache::Find(const Lineage& lineage) {
 }
 
 bool PrefixCache::GiveWay() {
-  if (states_.empty()) return false;
-  Forget(*(spares_.empty() ? others_ : spares_).front());
-  return true;
+  if (pool_.cached() == 0) return false;
+  for (std::list<Entry*>* queue : {&spares_, &others_}) {
+    for (size_t left = queue->size(); left > 0; --left) {
+      Entry& oldest = *queue->front();
+      if (!oldest.second.cells.AllUsed()) {
+        Forget(oldest);
+        return true;
+      }
+      Requeue(oldest, oldest.second.spare);
+    }
+  }
+  return false;
+}
+
+bool PrefixCache::LetGo(const PagePlace& place, bool only_spare) {
+  const auto holds = [&](const Entry* entry) { return entry->second.cells.Holds(place); };
+  const auto forget_from = [&](std::list<Entry*>& queue) {
+    const auto holder = std::ranges::find_if(queue, holds);
+    if (holder == queue.end()) return false;
+    Forget(**holder);
+    return true;
+  };
+  return forget_from(spares_) || (!only_spare && forget_from(others_));
+}
+
+void PrefixCache::Clear() {
+  while (!states_.empty()) Forget(*states_.begin());
 }
 
 int PrefixCache::Agreement(const Key& key, const Probe& probe) {

@@ -33,6 +33,9 @@ class PrefixCache {
     Entry* entry = nullptr;
   };
 
+  // The most that the index takes for each page of the pool.
+  static constexpr int64_t kWordsPerPage = 32;
+
   explicit PrefixCache(PageAllocator& pool) : pool_(pool) {}
 
   // `cells` must be the cache of `lineage` at `moment`. A `spare` state gives way before all
@@ -44,16 +47,18 @@ class PrefixCache {
   // Makes it the last to give way.
   void Touch(const Hit& hit) { Requeue(*hit.entry, false); }
 
-  // Forgets the state that was used longest ago. Returns false if there is none.
+  // Forgets the state that was used longest ago, of those that free a page. Returns false if there
+  // is none.
   bool GiveWay();
+  // Forgets a state that holds the page. Returns false if there is none.
+  bool LetGo(const PagePlace& place, bool only_spare);
+  void Clear();
 
   // The size of the index, which is bounded by the pool's.
   int64_t words() const { return words_; }
   int64_t most_words() const { return kWordsPerPage * pool_.total(); }
 
  private:
-  static constexpr int64_t kWordsPerPage = 32;
-
   struct Probe {
     int epoch = 0;
     bool scored = false;
@@ -88,6 +93,7 @@ class PrefixCache {
   std::list<Entry*>& QueueOf(const State& state) { return state.spare ? spares_ : others_; }
   void Requeue(Entry& entry, bool spare);
   void Forget(Entry& entry);
+  void Trim(std::map<Key, State, Order>::iterator newest);
 
   PageAllocator& pool_;
   std::map<Key, State, Order> states_;

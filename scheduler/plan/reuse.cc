@@ -35,10 +35,7 @@ bool Reuse::Advance(Sequence& sequence) {
   const bool awaited = !sequence.followers.empty() && sequence.awaited <= now;
 
   if (now.position == epoch.last_keep && progress.settled_keep != now.epoch) {
-    // A cut will need a copy of it, which must not cost the cache all that it has.
-    const bool crowded = sequence.cut && sequence.cut->position <= sequence.prompt_length &&
-                         sequence.cells.pages() > pool_.total() - pool_.used();
-    Keep(sequence, epoch.ends_at_mark || crowded);
+    Keep(sequence, epoch.ends_at_mark);
     progress.settled_keep = now.epoch;
   } else if (awaited ||
              (now.position == epoch.start && epoch.follows_mark && progress.kept < now)) {
@@ -76,9 +73,14 @@ Reuse::Advice Reuse::Advise(const Sequence& sequence, std::span<Sequence* const>
   if (!sequence.lineage || !sequence.cells.loaded()) return {};
   Advice advice{.hit = cache_.Find(*sequence.lineage)};
   advice.wanted = advice.hit ? advice.hit->moment : Moment();
+  bool outranks_a_prefill = false;
   for (Sequence* other : running) {
     // One that is past its prompt has kept it.
-    if (!other->lineage || other->computed > other->prompt_length) continue;
+    if (other->computed > other->prompt_length) continue;
+    // Waiting for a leader behind that prefill would mean waiting for the prefill too.
+    if (outranks_a_prefill) break;
+    outranks_a_prefill = sequence.rank < other->rank && other->ready() > 1;
+    if (!other->lineage) continue;
     const std::optional<Moment> shared = sequence.lineage->LastSharedWith(*other->lineage);
     if (!shared || !IsWorthAStep(advice.wanted, *shared)) continue;
     const int first_epoch = other->progress.epoch + (other->progress.cut_open ? 1 : 0);

@@ -140,6 +140,11 @@ class Httplib final : public HttpListener, private httplib::Server {
     set_payload_max_length(kMaxRequestBytes);
     set_default_headers({{"X-Content-Type-Options", "nosniff"}});
     set_error_handler(Handler(ExplainError));
+    set_exception_handler([](const httplib::Request& request, httplib::Response& response,
+                             const std::exception_ptr&) {
+      spdlog::error("the handler of {:?} threw an exception", request.path);
+      response.status = 500;
+    });
     set_pre_routing_handler([this](const httplib::Request& request, httplib::Response& response) {
       std::optional<HttpResponse> answer = AnswerUnread(request);
       if (!answer) return HandlerResponse::Unhandled;

@@ -97,12 +97,19 @@ void LogAsJson() { spdlog::set_formatter(std::make_unique<JsonLines>()); }
 
 RequestLog::RequestLog(LogFormat format)
     : format_(format), writer_(std::make_shared<spdlog::details::thread_pool>(kQueuedLines, 1)) {
-  const std::vector<spdlog::sink_ptr>& sinks = spdlog::default_logger()->sinks();
-  logger_ =
-      std::make_shared<spdlog::async_logger>(kRequestLogger, sinks.begin(), sinks.end(), writer_,
-                                             spdlog::async_overflow_policy::overrun_oldest);
-  logger_->set_level(spdlog::get_level());
+  blocking_default_ = spdlog::default_logger();
+  const auto queued = [&](const std::string& name) {
+    const std::vector<spdlog::sink_ptr>& sinks = blocking_default_->sinks();
+    auto logger = std::make_shared<spdlog::async_logger>(
+        name, sinks.begin(), sinks.end(), writer_, spdlog::async_overflow_policy::overrun_oldest);
+    logger->set_level(blocking_default_->level());
+    return logger;
+  };
+  logger_ = queued(kRequestLogger);
+  spdlog::set_default_logger(queued(blocking_default_->name()));
 }
+
+RequestLog::~RequestLog() { spdlog::set_default_logger(blocking_default_); }
 
 void RequestLog::Write(const RequestRecord& record) const {
   const auto level =

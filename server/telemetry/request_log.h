@@ -40,8 +40,12 @@ struct RequestRecord {
 // not stall the engine; the oldest lines are then dropped. Any thread may call Write.
 class RequestLog {
  public:
-  // `format` must be the process's.
+  // `format` must be the process's. While this lives, no line of the log waits for its reader; no
+  // other thread may log while it is made or destroyed.
   explicit RequestLog(LogFormat format);
+  RequestLog(const RequestLog&) = delete;
+  RequestLog& operator=(const RequestLog&) = delete;
+  ~RequestLog();
 
   void Write(const RequestRecord& record) const;
 
@@ -49,6 +53,7 @@ class RequestLog {
   LogFormat format_;
   std::shared_ptr<spdlog::details::thread_pool> writer_;
   std::shared_ptr<spdlog::logger> logger_;
+  std::shared_ptr<spdlog::logger> blocking_default_;
 };
 
 }  // namespace winnow

@@ -142,7 +142,7 @@ class Hub:
         process = self.start(*args, **options)
         out, errors = process.communicate(timeout=60)
         assert (process.returncode, out) == (1, "")
-        [line] = [line for line in errors.splitlines() if not line.startswith("Downloading")]
+        [line] = [line for line in errors.splitlines() if "Downloading" not in line]
         return line
 
     def their_download(self, name):
@@ -332,7 +332,7 @@ def test_the_cache_can_be_moved(hub, variable, below):
 
 def test_progress_is_a_bar_only_on_a_terminal(hub):
     _, errors = hub.start(HF_HOME="~/other").communicate(timeout=60)
-    assert errors.splitlines()[-1] == "Downloading model.safetensors: 3 of 3 MB"
+    assert errors.splitlines()[-1].endswith("Downloading model.safetensors: 3 of 3 MB")
     screen, terminal = pty.openpty()
     with open(screen, "rb", buffering=0) as screen, open(terminal, "wb") as terminal:
         hub.fetch(stderr=terminal)

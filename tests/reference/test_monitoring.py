@@ -246,6 +246,8 @@ def test_a_log_that_nobody_reads_does_not_stall_the_engine(small):
             # Their lines are several times what a pipe holds.
             body = {"prompt": [[300]] * 300, "max_tokens": 1, "request_id": "x" * 1000}
             assert len(web.call(url, "/v1/completions", body).json()["choices"]) == 300
+            process.terminate()
+            assert process.wait(30) == 0
         finally:
             process.kill()
 

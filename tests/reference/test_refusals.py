@@ -73,6 +73,7 @@ BAD_REQUESTS = [
     (HELLO | {"repetition_penalty": 0}, "repetition_penalty 0"),
     (HELLO | {"stop": [""]}, "stop"),
     (HELLO | {"stop_token_ids": [49152]}, "stop_token_ids"),
+    (HELLO | {"stop_token_ids": [1] * 1025}, "stop_token_ids"),
     (HELLO | {"logprobs": -2}, "logprobs"),
     (HELLO | {"logprobs": 10**6}, "logprobs"),
     (HELLO | {"prompt_logprobs": 10**6}, "prompt_logprobs"),

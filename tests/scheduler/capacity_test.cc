@@ -40,8 +40,9 @@ TEST(Capacity, OnAGpuThePoolTakesItsShareOfTheCard) {
     return Capacity::Choose(options, config, 8192,
                             {9000 * kMiB, DeviceMemory{free_mib * kMiB, 80000 * kMiB}});
   };
-  // 60,000 are free, less 8,000 spared, 1,224 of queries and 768 of scratch; a page has 1/64 more.
-  EXPECT_EQ(choose(0.9, 60000)->pool_pages * 8192 / kMiB, 50008 * 64 / 65);
+  // 60,000 are free, less 8,000 spared, 1,224 of queries and 768 of scratch; a page takes 208 bytes
+  // more.
+  EXPECT_EQ(choose(0.9, 60000)->pool_pages * 8192 / kMiB, 50008 * 8192 / 8400);
   EXPECT_EQ(choose(0.9, 60000)->planner.swap_pages * 8192, 4096 * kMiB);
   EXPECT_THAT(choose(0.9, 9000).status().message(), HasSubstr("--gpu-memory-utilization"));
   EXPECT_TRUE(choose(1, 9000).ok());

@@ -154,6 +154,14 @@ TEST(Planner, PriorityGoesFirstButStarvesNobody) {
   EXPECT_GT(patient.admitted_at, 600);
 }
 
+TEST(Planner, WaitingForTheStepsTokensAloneIsNotQueueing) {
+  Simulation simulation(PagesFor(5000), {64, 3, 0});
+  for (int i = 0; i < 4; ++i) simulation.Add(200, 1);
+  simulation.Step();
+  EXPECT_EQ(simulation.planner().waiting(), 3);
+  EXPECT_EQ(simulation.planner().queued(), 1);
+}
+
 TEST(Planner, PriorityPassesALongPrefill) {
   Simulation simulation(PagesFor(5000), {64, 4, 0});
   simulation.Add(4000, 1);

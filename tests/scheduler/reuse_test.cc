@@ -208,6 +208,48 @@ TEST(Reuse, SharingCostsABudgetNeitherItsPromiseNorItsSeat) {
   EXPECT_EQ(simulation.planner().counts().preemptions, 0);
 }
 
+// Their answers outgrow the pool, which the document more than half fills.
+TEST(Reuse, PreemptionNeitherForgetsNorCopiesADocumentInUse) {
+  Simulation simulation(PagesFor(3000), {512, 8, 100000});
+  std::vector<Job*> jobs(6);
+  for (size_t i = 0; i < jobs.size(); ++i) jobs[i] = &simulation.Add(Asking(0, 2000, i), 400);
+  simulation.RunToEnd();
+  EXPECT_GT(simulation.planner().counts().preemptions, 0);
+  for (const Job* job : std::span(jobs).subspan(1)) EXPECT_LT(job->tokens_run, 2000);
+  EXPECT_LT(simulation.steps(), 3 * 400 + 50);
+}
+
+TEST(Reuse, ACopyThatCannotFitCostsNoOtherDocument) {
+  Simulation simulation(PagesFor(1500), {512, 8, 0});
+  const auto ask = [&](int document, int length, std::unique_ptr<Policy> policy) {
+    const Job& job = simulation.Add(Asking(document, length), 1, std::move(policy));
+    simulation.RunToEnd();
+    return job.cached_tokens;
+  };
+  ask(0, 200, std::make_unique<Policy>());
+  ask(1, 900, std::make_unique<Policy>());
+  EXPECT_GE(ask(1, 900, std::make_unique<FakePolicy>(909, 0, Selection{.quota = 50})), 900);
+  EXPECT_GE(ask(0, 200, std::make_unique<Policy>()), 200);
+}
+
+TEST(Reuse, NobodyFollowsALeaderThatAnotherPrefillHoldsUp) {
+  Simulation simulation(PagesFor(9000), {64, 8, 0});
+  simulation.Add(Asking(0, 300), 1);
+  simulation.Step();
+  simulation.Add(Asking(1, 5000), 1, std::make_unique<Policy>(), -1);
+  simulation.Step();
+  const Job& urgent = simulation.Add(Asking(0, 300, 1), 1, std::make_unique<Policy>(), -2);
+  for (int i = 0; i < 6; ++i) simulation.Step();
+  EXPECT_EQ(urgent.answer.size(), 1);
+}
+
+TEST(Reuse, SharersAreAdmittedOnlyWhileTheirTablesFit) {
+  Simulation simulation(PagesFor(3000), {512, 16, 0, 64, 4 * PagesFor(1050)});
+  for (int i = 0; i < 10; ++i) simulation.Add(Asking(0, 1000, i), 30);
+  simulation.RunToEnd();
+  EXPECT_EQ(simulation.peak_running(), 4);
+}
+
 TEST(Reuse, NothingCrossesSaltsEvenIfOneLooksLikeTheOthersTokens) {
   Simulation simulation(PagesFor(2000), {512, 8, 0});
   const auto ask = [&](const std::string& salt, int length) {
@@ -223,7 +265,8 @@ TEST(Reuse, NothingCrossesSaltsEvenIfOneLooksLikeTheOthersTokens) {
 }
 
 TEST(Reuse, ManyQuestionsCannotGrowTheIndexPastItsBound) {
-  Simulation simulation(PagesFor(4000), {4096, 8, 0});
+  Simulation simulation(PagesFor(4000), {4096, 1, 0});
+  simulation.Add(Asking(1, 100), 1);
   int64_t most = 0;
   for (int question = 0; question < 300; ++question) {
     const Job& job = simulation.Add(Asking(0, 2000, question, 2), 1);
@@ -232,6 +275,9 @@ TEST(Reuse, ManyQuestionsCannotGrowTheIndexPastItsBound) {
     most = std::max(most, simulation.planner().cache().words());
   }
   EXPECT_GT(most, simulation.planner().cache().most_words() * 8 / 10);
+  const Job& other = simulation.Add(Asking(1, 100), 1);
+  simulation.RunToEnd();
+  EXPECT_GT(other.cached_tokens, 100);
 }
 
 }  // namespace
