@@ -49,7 +49,7 @@ inline std::vector<Entry> ReadCell(const PagePool& pool, const Cells& cells, int
   for (int i = 0; i < cells.Length(cell); ++i) {
     const int64_t slot = cells.Slot(cell, i);
     Entry entry{.position = pool.positions[slot], .score = pool.scores[slot]};
-    WithElement(pool.dtype, [&]<typename T>(T) {
+    dense::WithElement(pool.dtype, [&]<typename T>(T) {
       for (int dim = 0; dim < pool.head_dim; ++dim) {
         entry.key.push_back(ToFloat(pool.Key<T>(slot, dim)));
         entry.value.push_back(ToFloat(pool.Value<T>(slot, dim)));
@@ -61,7 +61,7 @@ inline std::vector<Entry> ReadCell(const PagePool& pool, const Cells& cells, int
 }
 
 inline void WriteEntry(const PagePool& pool, int64_t slot, const Entry& entry) {
-  WithElement(pool.dtype, [&]<typename T>(T) {
+  dense::WithElement(pool.dtype, [&]<typename T>(T) {
     for (int dim = 0; dim < pool.head_dim; ++dim) {
       pool.Key<T>(slot, dim) = FromFloat<T>(entry.key[dim]);
       pool.Value<T>(slot, dim) = FromFloat<T>(entry.value[dim]);

@@ -82,9 +82,7 @@ def with_secrets(server, prose, seed):
 
 def retrieval(server, prose):
     """As in RULER, the answer's first words are given. KVzap goes first: the others reuse its pages."""
-    # A chat's 24 tokens of prefix would be protected, on top of ContourKV's quarter of the context.
-    contour = {"contourkv": {"budget": 24 + 365}}
-    evictions = {"kvzap": {"kvzap": {"budget": 365}}, "full": {}, "contourkv": contour}
+    evictions = {"kvzap": {"kvzap": {"budget": 365}}, "full": {}, "contourkv": CONTOUR}
     right, held = dict.fromkeys(evictions, 0), dict.fromkeys(evictions, 0.0)
     for seed in range(20):
         text, numbers = with_secrets(server, prose, seed)
