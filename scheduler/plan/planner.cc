@@ -84,9 +84,14 @@ void Planner::Admit(Plan& plan) {
 
 int64_t Planner::PromisedPages() const {
   int64_t promised = 0;
-  for (const Sequence* sequence : running_) {
-    promised += std::min(forecast_.PeakPages(*sequence), pool_.total()) - sequence->cells.pages() +
-                sequence->progress.owed_pages;
+  for (Sequence* sequence : running_) {
+    Sequence::Progress& progress = sequence->progress;
+    const Moment now{progress.epoch, sequence->computed / kPageEntries};
+    if (std::exchange(progress.forecast_at, now) != now) {
+      progress.forecast_peak = std::min(forecast_.PeakPages(*sequence), pool_.total());
+    }
+    promised += std::max<int64_t>(progress.forecast_peak - sequence->cells.pages(), 0) +
+                progress.owed_pages;
   }
   return promised;
 }

@@ -55,6 +55,8 @@ struct Sequence {
     Moment kept;                  // the latest that the prefix cache was given
     int settled_keep = -1;        // the epoch whose last keep is done
     std::optional<int> stop;      // its next chunk ends here, for the state to be kept
+    int64_t forecast_peak = 0;    // pages, renewed after each cut and each page's worth of tokens
+    std::optional<Moment> forecast_at;
   };
 
   Sequence(Rank rank, std::vector<TokenId> prompt, int max_length, std::unique_ptr<Policy> policy,

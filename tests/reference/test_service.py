@@ -107,6 +107,7 @@ def test_the_two_generating_calls_have_the_same_fields(message, twin):
         return [
             (field.name, field.number, field.type, field.is_repeated, field.has_presence)
             for field in kind.DESCRIPTOR.fields
+            if field.name != "samples"  # A stream tells its samples apart by `index`.
         ]
 
     assert fields(message) == fields(twin)

@@ -80,7 +80,7 @@ TEST_P(SharedWorkload, EveryRequestGetsTheAnswerOfAColdCache) {
       }
       for (size_t i = 0; i < jobs.size(); ++i) {
         const bool leads = !jobs[i]->followers.empty();
-        if (random() % (leads || jobs[i]->leader ? 40 : 2000) != 0) continue;
+        if (random() % (leads || jobs[i]->leader ? 20 : 2000) != 0) continue;
         cancelled_leaders += leads ? 1 : 0;
         simulation.planner().End(*jobs[i]);
         left[i] = true;

@@ -23,7 +23,10 @@ std::map<int, std::string> Declarations() {
 
 TEST(WireFormat, BothGeneratingCallsHaveTheSameFields) {
   EXPECT_EQ(Declarations<v1::GenerateStreamRequest>(), Declarations<v1::GenerateRequest>());
-  EXPECT_EQ(Declarations<v1::GenerateStreamResponse>(), Declarations<v1::GenerateResponse>());
+  // A stream tells its samples apart by `index`.
+  std::map<int, std::string> whole = Declarations<v1::GenerateResponse>();
+  whole.erase(v1::GenerateResponse::kSamplesFieldNumber);
+  EXPECT_EQ(Declarations<v1::GenerateStreamResponse>(), whole);
 }
 
 TEST(WireFormat, TokenizeHasThePromptFields) {
