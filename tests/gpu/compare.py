@@ -26,10 +26,10 @@ MODELS = {
         "num_attention_heads": 8,
         "head_dim": 128,
     },
-    "Qwen2, with 3 heads of 64 to a cell": SMALL
+    "Llama, with 3 heads of 64 to a cell": SMALL
     | {
-        "architectures": ["Qwen2ForCausalLM"],
-        "model_type": "qwen2",
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
         "num_attention_heads": 6,
         "head_dim": 64,
     },
@@ -45,9 +45,12 @@ EVICTIONS = (
     "kvzap:budget=24,window=8,buffer=8",
 )
 FLAGS = ("--max-num-batched-tokens", 50, "--max-num-seqs", 8, "--kv-cache", "4MiB", "--no-reuse")
-# Of the mean difference in log-probability. The GPU rounds activations to bfloat16, and a near tie
-# at a cut may flip. Every policy must move them by more than twice this, or it would prove nothing.
+# Of the mean difference in log-probability, since the GPU rounds activations to bfloat16. Every
+# policy must move them by more than twice this, or it would prove nothing.
 TOLERANCE = 0.04
+# Rounding also flips near ties at a cut, and later cuts build on that. This bounds the share of
+# kept entries that differ, at twice R-KV's on the emulation.
+MOST_FLIPPED = 0.05
 
 
 def write_predictor(folder, config):
@@ -76,20 +79,21 @@ def write_predictor(folder, config):
     return predictor
 
 
-def answer(complete, eviction):
+def answer(complete, eviction, seed):
     """So hot that the seed alone picks the tokens: both devices decode the same ones."""
     response = complete(
-        prompt=random.Random(0).sample(range(256), 95),
+        prompt=random.Random(seed).sample(range(256), 95),
         context_tokens=90,
         eviction=eviction,
         temperature=1e6,
-        seed=0,
+        seed=seed,
         ignore_eos=True,
         max_tokens=20,
         logprobs=0,
         return_token_ids=True,
+        cache_details=eviction != "none",  # without them, a request's steps overlap
     )
-    return response["choices"][0]
+    return response["choices"][0] | {"retention": response["cache"].get("retention") or [1]}
 
 
 def distance(got, wanted):
@@ -99,27 +103,47 @@ def distance(got, wanted):
     return statistics.fmean(abs(a - b) for a, b in pairs)
 
 
-def policies(winnow, folder, config, evictions=EVICTIONS):
+def flipped(got, wanted):
+    pairs = zip(got["retention"], wanted["retention"], strict=True)
+    return sum(abs(a - b) for a, b in pairs) / 2 / sum(wanted["retention"])
+
+
+def difference(got, wanted):
+    """Over many prompts: the median distance where no entry flipped, and the share that did."""
+    pairs = list(zip(got, wanted, strict=True))
+    alike = [distance(*pair) for pair in pairs if flipped(*pair) == 0]
+    return statistics.median(alike or [float("inf")]), statistics.fmean(map(flipped, got, wanted))
+
+
+def policies(winnow, folder, config, evictions=EVICTIONS, prompts=24):
     """Prints a row for each of `evictions`, of which the first must be none."""
+
+    def answers(complete, eviction):
+        return [answer(complete, eviction, seed) for seed in range(prompts)]
+
     start = (winnow, write_model(folder, config), "--kvzap", write_predictor(folder, config))
     with serving(*start, *FLAGS, "--device", "cpu") as complete:
-        wanted = [answer(complete, eviction) for eviction in evictions]
+        wanted = [answers(complete, eviction) for eviction in evictions]
     columns = {}
     with serving(*start, *FLAGS, "--device", "cuda") as complete:
-        columns["graphs"] = [answer(complete, eviction) for eviction in evictions]
+        columns["graphs"] = [answers(complete, eviction) for eviction in evictions]
         with ThreadPoolExecutor(len(evictions)) as pool:
-            columns["batched"] = list(pool.map(lambda one: answer(complete, one), evictions))
+            columns["batched"] = list(pool.map(lambda one: answers(complete, one), evictions))
     with serving(*start, *FLAGS, "--device", "cuda", "--no-cuda-graphs") as complete:
-        columns["no graphs"] = [answer(complete, eviction) for eviction in evictions]
+        columns["no graphs"] = [answers(complete, eviction) for eviction in evictions]
 
-    print(f"  Mean difference from the CPU's log-probabilities (target: under {TOLERANCE})")
-    print("".join(f"{title:>11}" for title in [*columns, "its effect"]))
+    print(
+        f"  Difference from the CPU's log-probabilities (target: under {TOLERANCE}), and entries "
+        f"flipped (under {MOST_FLIPPED:.0%})"
+    )
+    print("".join(f"{title:>15}" for title in [*columns, "its effect"]))
     wrong = []
     for i, eviction in enumerate(evictions):
-        distances = [distance(column[i], wanted[i]) for column in columns.values()]
-        effect = distance(wanted[i], wanted[0])
-        print("".join(f"{figure:11.4f}" for figure in [*distances, effect]), eviction, sep="  ")
-        if max(distances) >= TOLERANCE or (i > 0 and effect <= 2 * TOLERANCE):
+        row = [difference(column[i], wanted[i]) for column in columns.values()]
+        effect = statistics.median(map(distance, wanted[i], wanted[0]))
+        print(*(f"{gap:8.4f}{flips:6.1%}" for gap, flips in row), f"{effect:15.4f} ", eviction)
+        close = all(gap < TOLERANCE and flips < MOST_FLIPPED for gap, flips in row)
+        if not close or (i > 0 and effect <= 2 * TOLERANCE):
             wrong.append(eviction)
     if wrong:
         raise CheckError(f"out of bounds: {' and '.join(wrong)}")

@@ -13,7 +13,7 @@ from processes import ROOT, CheckError, run
 
 BIN = Path(os.environ.get("WINNOW_BIN", ROOT / "build/cpu/bin")).resolve()
 WINNOW = BIN / "winnow_emulated"
-MODEL = compare.MODELS["Qwen2, with 3 heads of 64 to a cell"] | {"num_attention_heads": 2}
+MODEL = compare.MODELS["Llama, with 3 heads of 64 to a cell"] | {"num_attention_heads": 2}
 SMALL_STEPS = ("--max-num-batched-tokens", 32, "--max-num-seqs", 32)
 
 
@@ -33,9 +33,9 @@ def test_a_wrong_gpu_fails_the_kernels_step(defect, words):
 
 def test_the_comparison_passes_a_sound_gpu_and_can_fail(tmp_path):
     # A budget that is never reached has no effect, so its row would prove nothing.
-    evictions = ("none", compare.EVICTIONS[-1], "rkv")
+    evictions = ("none", compare.EVICTIONS[1], "rkv")
     with pytest.raises(CheckError, match=r"^out of bounds: rkv$"):
-        compare.policies(WINNOW, tmp_path, MODEL, evictions)
+        compare.policies(WINNOW, tmp_path, MODEL, evictions, prompts=1)
 
 
 def test_one_stream_is_timed(tmp_path, capsys):
