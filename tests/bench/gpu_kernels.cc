@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kUsage = R"(usage: gpu_kernels MODE
   check        Compare every kernel with its twin, with cramped scratch and with a server's.
   check-brief  With cramped scratch alone, and one shape of each head size: for a sanitizer.
-  time         Time every kernel at Qwen3-8B's shape. It takes 11 GB of the card.
+  time         Time every kernel at Qwen3-8B's shape. It takes 6 GB of the card.
   time-tiny    The same at a shape that the emulation can run.
 )";
 
