@@ -22,7 +22,7 @@ def small():
 @pytest.fixture(scope="session")
 def package(tmp_path_factory):
     """What `./dev package` writes, unpacked."""
-    archive = Path(output_of(ROOT / "dev", "package", timeout=600).strip())
+    archive = Path(output_of(ROOT / "dev", "package", "--cpu", timeout=600).strip())
     assert archive in (ROOT / "dist").glob("winnow-*.tar.gz")
     # pytest would keep its own temporary folders, and this one is large.
     with tempfile.TemporaryDirectory(dir=tmp_path_factory.getbasetemp()) as folder:

@@ -90,7 +90,7 @@ def test_install_gives_the_packages_files_and_replaces_only_its_own(package):
         for name in ("bin/other", "lib/winnow/libstale.so"):
             (prefix / name).parent.mkdir(parents=True)
             (prefix / name).touch()
-        output_of(ROOT / "dev", "install", prefix.name, cwd=folder, timeout=600)
+        output_of(ROOT / "dev", "install", "--cpu", prefix.name, cwd=folder, timeout=600)
         assert listing(prefix) == listing(package) | {(Path("bin/other"), 0)}
         assert output_of(prefix / "bin/winnow", "--version", env={}) == run("--version").stdout
 
@@ -101,7 +101,7 @@ def test_install_gives_the_packages_files_and_replaces_only_its_own(package):
     ids=["none", "flag", "under-a-file"],
 )
 def test_install_refuses_a_wrong_prefix(arguments, words):
-    result = call(ROOT / "dev", "install", *arguments)
+    result = call(ROOT / "dev", "install", "--cpu", *arguments)
     assert result.returncode != 0
     assert words in result.stderr
 
