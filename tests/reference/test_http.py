@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import web
-from server import GREEDY, PAGE, TIMEOUT, Server, wait_until
+from server import BIN, GREEDY, PAGE, TIMEOUT, Server, wait_until
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2}
@@ -258,6 +258,27 @@ def test_a_thousand_streams_leave_the_probes_free_and_the_next_is_refused(crampe
         blocker.cancel()
         texts = {web.receive(one).events()[0]["choices"][0]["text"] for one in crowd}
     assert texts == {cramped.generate(token_ids=[300], max_tokens=1, **GREEDY).text}
+
+
+def test_a_connection_past_the_limit_is_closed(small, tmp_path):
+    limited = tmp_path / "winnow"
+    limited.write_text(f'#!/bin/sh\nulimit -n 128\nexec "{BIN}/winnow" "$@"\n')
+    limited.chmod(0o755)
+    with Server(small, "--kv-cache", "4MiB", program=limited) as server:
+
+        def is_served():
+            with contextlib.suppress(ConnectionError):
+                return web.call(server.url, "/health").status == 200
+            return False
+
+        with contextlib.ExitStack() as stack:
+            for _ in range(128 * 3 // 8):
+                kept = stack.enter_context(contextlib.closing(web.send(server.url, "/health")))
+                assert json.load(kept.getresponse()) == {"status": "ok"}
+            assert not is_served()
+            assert server.generate(**HELLO, **GREEDY).usage.completion_tokens == 2
+            wait_until(lambda: "48 are open" in server.output(), "the warning")
+        wait_until(is_served, "room for a connection")
 
 
 def test_a_full_cache_is_length(cramped):

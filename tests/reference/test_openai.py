@@ -282,6 +282,19 @@ def test_a_tool_is_called_and_answered(qwen_caller):
     )
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_without_parallel_tool_calls_only_the_first_comes(qwen_caller, stream):
+    def names(**arguments):
+        # Past its end, the checkpoint starts again.
+        ask = {"messages": QUESTION, "tools": [TOOL], "extra_body": {"ignore_eos": True}}
+        answer = chat(qwen_caller, max_tokens=100, stream=stream, **ask, **arguments)
+        parts = [c.choices[0].delta for c in answer] if stream else [answer.choices[0].message]
+        return [call.function.name for part in parts for call in part.tool_calls or []]
+
+    assert len(names()) > 1
+    assert names(parallel_tool_calls=False) == [NAME]
+
+
 def test_with_tool_choice_none_a_call_is_text(qwen_caller):
     extra = {"chat_template_kwargs": {"enable_thinking": False}}
     (choice,) = chat(
