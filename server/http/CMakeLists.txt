@@ -1,6 +1,6 @@
 winnow_library(
   http
-  SOURCES doorbell.cc errors.cc field.cc http_server.cc json.cc listener.cc origin.cc
+  SOURCES doorbell.cc errors.cc field.cc http_server.cc json.cc listener.cc origin.cc page.cc
           openai/api.cc openai/batch.cc openai/call.cc openai/chat.cc openai/field_names.cc
           openai/reply.cc openai/tokens.cc
   PUBLIC winnow_front_end winnow_telemetry
@@ -16,3 +16,22 @@ set_source_files_properties(
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
              COMPILE_DEFINITIONS
              "CPPHTTPLIB_LISTEN_BACKLOG=4096;CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND=5000000")
+
+# The page's files become string literals, which page.cc alone includes.
+function(embed path type file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} body)
+  set(entry "PageFile{\"${path}\", \"${type}; charset=utf-8\", R\"embedded(${body})embedded\"}")
+  set(page_files "${page_files}${entry},\n" PARENT_SCOPE)
+endfunction()
+embed(/ text/html page/index.html)
+embed(/page/style.css text/css page/style.css)
+embed(/page/main.js text/javascript page/main.js)
+embed(/page/api.js text/javascript page/api.js)
+embed(/page/views.js text/javascript page/views.js)
+embed(/page/icon.svg image/svg+xml page/icon.svg)
+embed(/page/sample.txt text/plain ${PROJECT_SOURCE_DIR}/docs/examples/report.txt)
+configure_file(page_files.h.in generated/server/http/page_files.h @ONLY)
+set_source_files_properties(
+  page.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                     INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <string>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "model/status.h"
 #include "server/http/errors.h"
 #include "server/http/json.h"
+#include "server/http/page.h"
 
 namespace winnow {
 namespace {
@@ -41,7 +43,7 @@ std::vector<HttpRoute> HttpServer::Routes() {
     return JsonResponse(ToJson(engine->Info()));
   };
   const auto openai = [&](auto method) { return gated(std::bind_front(method, &openai_)); };
-  return {
+  std::vector<HttpRoute> routes = {
       {"GET", "/health", [this](const HttpRequest&) { return ProbeResponse(CheckAlive()); }},
       {"GET", "/ready", [this](const HttpRequest&) { return ProbeResponse(CheckReady()); }},
       {"GET", "/metrics", metrics},
@@ -52,6 +54,8 @@ std::vector<HttpRoute> HttpServer::Routes() {
       {"POST", "/v1/completions", openai(&OpenAiApi::Complete)},
       {"POST", "/tokenize", openai(&OpenAiApi::Tokenize)},
   };
+  std::ranges::move(PageRoutes(), std::back_inserter(routes));
+  return routes;
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Listen(const Address& address,

@@ -16,8 +16,8 @@
 
 namespace winnow {
 
-// Probes, metrics and OpenAI's API on one port. Like GrpcServer it listens before there is an
-// engine, and its methods are for one thread.
+// Probes, metrics, OpenAI's API and the page on one port. Like GrpcServer it listens before there
+// is an engine, and its methods are for one thread.
 class HttpServer {
  public:
   // Port 0 picks a free one. /health fails while a step has run for longer than `step_timeout`.

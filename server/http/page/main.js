@@ -1,0 +1,136 @@
+// Reads the form, asks once with eviction and once without, and keeps the pool's meter current.
+
+import * as api from "./api.js";
+import * as views from "./views.js";
+
+const { $, AnswerCard } = views;
+
+// The defaults suit thousands of tokens. These let a page of text be cut too.
+const SETTINGS = { kvzap: ",window=32", contourkv: "", rkv: ",buffer=16", streaming: ",buffer=16" };
+const LEAST_BUDGET = 40; // Tokens; more than any of those windows.
+const MAX_TOKENS = 96;
+const POLL_MS = { asking: 200, idle: 1000 };
+
+let server = null; // The latest /server_info.
+let asking = null; // The AbortController of the comparison that is running.
+
+const chosenPolicy = () => $("[name=policy]:checked");
+
+function updateControls() {
+  $("#ask").disabled = !server || Boolean(asking);
+  $("#stop").disabled = !asking;
+  $("#budget-text").textContent = `keep about ${$("#budget").value}% of the cache`;
+}
+
+/** Returns the two empty cards. */
+function clearResults(policyName = "eviction", state = "") {
+  views.showError($("#error"), "");
+  views.showTokens([], []);
+  if (server) views.showCells(server.shape);
+  views.showRecipe("");
+  return [
+    new AnswerCard($("#evicted"), `With ${policyName}`, state),
+    new AnswerCard($("#full"), "Full cache", state),
+  ];
+}
+
+/** Streams an answer into its card. Returns its `cache`, or null if it did not end. */
+async function answer(card, request, signal) {
+  card.showState("Reading the document…");
+  try {
+    let last;
+    for await (last of api.chat({ ...request, temperature: 0, max_tokens: MAX_TOKENS }, signal)) {
+      for (const { delta, finish_reason: reason } of last.choices) {
+        card.append(delta);
+        card.showState(!reason ? "Answering…" : reason === "length" ? "Cut short" : "");
+      }
+    }
+    card.showCost(last);
+    return last.cache;
+  } catch (error) {
+    if (signal.aborted) card.showState("Stopped");
+    else card.showError(error.message);
+    return null;
+  }
+}
+
+async function compare(signal) {
+  const policy = chosenPolicy().value;
+  const share = $("#budget").value / 100;
+  const prompt = {
+    context: $("#document").value,
+    messages: [{ role: "user", content: $("#question").value }],
+    chat_template_kwargs: { enable_thinking: false },
+  };
+  const [evicted, full] = clearResults(chosenPolicy().nextElementSibling.textContent, "Waiting…");
+  $(".answers").scrollIntoView({ block: "nearest" });
+  const texts = await api.tokenTexts(prompt, signal);
+  const budget = Math.max(LEAST_BUDGET, Math.round(share * texts.length));
+  const eviction = `${policy}:budget=${budget}${SETTINGS[policy]}`;
+
+  // In turn, and with salts of their own, so that neither slows the other nor reuses its work.
+  const request = { ...prompt, eviction, cache_details: true, cache_salt: "page-evicted" };
+  const cache = await answer(evicted, request, signal);
+  if (cache) {
+    views.showTokens(texts, cache.retention);
+    views.showCells(server.shape, cache.entries);
+    views.showRecipe(eviction);
+  }
+  await answer(full, { ...prompt, eviction: "none", cache_salt: "page-full" }, signal);
+}
+
+async function ask(event) {
+  event.preventDefault();
+  asking = new AbortController();
+  updateControls();
+  try {
+    await compare(asking.signal);
+  } catch (error) {
+    clearResults();
+    if (!asking.signal.aborted) views.showError($("#error"), error.message);
+    $("#error").scrollIntoView({ block: "nearest" });
+  }
+  asking = null;
+  updateControls();
+}
+
+function offerPolicies(policies) {
+  for (const radio of document.getElementsByName("policy")) {
+    radio.disabled = !policies.includes(radio.value);
+  }
+  if (chosenPolicy().disabled) $("[name=policy]:enabled").checked = true;
+}
+
+async function refreshServer() {
+  const first = !server;
+  server = await api.serverInfo();
+  if (first) views.showCells(server.shape);
+  views.showServer(server);
+  offerPolicies(server.policies);
+  updateControls();
+}
+
+async function watchServer() {
+  for (;;) {
+    try {
+      if (!document.hidden) await refreshServer();
+      views.showError($("#offline"), "");
+    } catch (error) {
+      views.showError($("#offline"), error.message);
+    }
+    await new Promise((wake) => setTimeout(wake, asking ? POLL_MS.asking : POLL_MS.idle));
+  }
+}
+
+$("form").addEventListener("submit", ask);
+$("#budget").addEventListener("input", updateControls);
+$("#stop").addEventListener("click", () => asking.abort());
+clearResults();
+updateControls();
+try {
+  const sample = await api.sampleDocument();
+  $("#document").value ||= sample.trim();
+} catch (error) {
+  views.showError($("#error"), error.message);
+}
+watchServer();
