@@ -30,6 +30,15 @@ def cold(small, random_predictor):
         yield server
 
 
+@pytest.fixture(scope="module")
+def server(small, random_predictor):
+    """With room for all that these tests keep, and steps that end at awkward places."""
+    flags = (*FLOAT32, "--kv-cache", "256MiB", "--max-num-batched-tokens", 100)
+    with Server(small, *flags, predictor=random_predictor(small, "linear")) as running:
+        yield running
+        running.wait_until_idle()
+
+
 @pytest.fixture
 def ask(server, cold):
     """Asks both servers, and returns the warm one's response. Each test has a cache of its own."""
@@ -115,7 +124,7 @@ def test_requests_that_share_a_prompt_evict_apart(server, cold):
         prompt | {"eviction": eviction, "max_tokens": 60, "cache_salt": "apart"}
         for eviction in [*late, *EVICTIONS.values()]
     ]
-    answers = [stream.result() for stream in server.start_together(*requests)]
+    answers = [stream.result() for stream in [server.stream(**fields) for fields in requests]]
     assert sum(answer.usage.cached_tokens >= 180 for answer in answers) >= 6
     for fields, answer in zip(requests, answers, strict=True):
         assert answer.logprobs == cold.generate(**fields).logprobs

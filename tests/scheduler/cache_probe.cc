@@ -55,6 +55,7 @@ absl::Status Probe(const EngineOptions& options) {
 
 int main(int argc, char** argv) {
   winnow::EngineOptions options;
+  options.device = "cpu";
   options.dtype = "float32";
   if (argc > 1) options.model = argv[1];
   if (argc > 2) options.kvzap = argv[2];
