@@ -81,6 +81,7 @@ absl::Status CompletionChunks::Read(std::string_view event) {
   const Json& choice = FirstOf(At(chunk, "choices"));
   if (choice.is_object()) {
     const bool finishes = !At(choice, "finish_reason").is_null();
+    // NOLINTNEXTLINE(readability-container-size-empty): no JSON string is empty()
     const bool only_finishes = finishes && At(choice, "text") == "";
     tokens_ = CountOr(At(usage, "completion_tokens"), tokens_ + (only_finishes ? 0 : 1));
     finished_ |= finishes;

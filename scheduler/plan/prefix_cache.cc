@@ -70,9 +70,14 @@ std::optional<PrefixCache::Hit> PrefixCache::Find(const Lineage& lineage) {
     return Hit{{index, epoch.start + appended},
                best->second.cells.view(appended),
                best->second.ragged,
-               best};
+               best,
+               agreed};
   }
   return std::nullopt;
+}
+
+void PrefixCache::Touch(const Hit& hit) {
+  if (2 * hit.words >= std::ssize(hit.entry->first.words)) Requeue(*hit.entry, false);
 }
 
 bool PrefixCache::GiveWay() {

@@ -31,6 +31,7 @@ class PrefixCache {
     Cells cells;
     bool ragged = false;
     Entry* entry = nullptr;
+    int64_t words = 0;  // of its key, that it takes
   };
 
   // The most that the index takes for each page of the pool.
@@ -44,8 +45,9 @@ class PrefixCache {
 
   // The latest moment that `lineage` may skip to.
   std::optional<Hit> Find(const Lineage& lineage);
-  // Makes it the last to give way.
-  void Touch(const Hit& hit) { Requeue(*hit.entry, false); }
+  // Makes its state the last to give way, unless it takes only a little of that: a system prompt
+  // must not save the document that happens to follow it.
+  void Touch(const Hit& hit);
 
   // Forgets the state that was used longest ago, of those that free a page. Returns false if there
   // is none.

@@ -21,6 +21,7 @@ class Field {
   const Json& json() const { return *value_; }
   bool given() const { return !value_->is_null(); }
   // Absent, "", [] or {}.
+  // NOLINTNEXTLINE(readability-container-size-empty): no JSON string is empty()
   bool blank() const { return value_->empty() || *value_ == ""; }
 
   // Absent unless this is an object with that key.

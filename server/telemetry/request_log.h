@@ -9,12 +9,14 @@
 #include "absl/status/status.h"
 #include "winnow/v1/inference.pb.h"
 
+// NOLINTBEGIN(readability-identifier-naming)
 namespace spdlog {
 class logger;
 namespace details {
 class thread_pool;
 }  // namespace details
 }  // namespace spdlog
+// NOLINTEND(readability-identifier-naming)
 
 namespace winnow {
 

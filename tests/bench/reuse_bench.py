@@ -81,7 +81,7 @@ def with_secrets(server, prose, seed):
 
 
 def retrieval(server, prose):
-    """As in RULER, the answer's first words are given. KVzap goes first: the others reuse its pages."""
+    """As in RULER, the answer's first words are given. The others reuse the pages of KVzap."""
     evictions = {"kvzap": {"kvzap": {"budget": 365}}, "full": {}, "contourkv": CONTOUR}
     right, held = dict.fromkeys(evictions, 0), dict.fromkeys(evictions, 0.0)
     for seed in range(20):

@@ -171,13 +171,17 @@ TEST(Reuse, AFollowerBlocksNobodyAndTakesOverFromItsLeader) {
 
 TEST(Reuse, ThePoolFillsWithCompressedDocuments) {
   Simulation simulation(PagesFor(6 * 2000), {512, 32, 0});
+  const auto ask = [&](int document, int question) {
+    Prompt prompt = Asking(document, 2000, question);
+    std::fill_n(prompt.tokens.begin(), 24, 7);  // a system prompt
+    return &simulation.Add(prompt, 10, Compressing(2000));
+  };
   for (int document = 0; document < 15; ++document) {
-    simulation.Add(Asking(document, 2000), 10, Compressing(2000));
+    ask(document, 0);
     simulation.RunToEnd();
   }
   std::vector<Job*> again(15);
-  for (int i = 0; i < 15; ++i)
-    again[i] = &simulation.Add(Asking(i, 2000, 1), 10, Compressing(2000));
+  for (int document = 0; document < 15; ++document) again[document] = ask(document, 1);
   simulation.RunToEnd();
   EXPECT_EQ(simulation.peak_running(), 15);
   for (const Job* job : again) EXPECT_EQ(job->cached_tokens, 2000);

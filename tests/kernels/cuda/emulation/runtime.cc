@@ -69,8 +69,10 @@ Machine& TheMachine() {
 
 bool Holds(const Blocks& blocks, const void* pointer, size_t bytes) {
   const auto* first = static_cast<const std::byte*>(pointer);
-  auto block = blocks.upper_bound(first);
-  return block != blocks.begin() && (--block, first + bytes <= block->first + block->second);
+  const auto next = blocks.upper_bound(first);
+  if (next == blocks.begin()) return false;
+  const auto [start, size] = *std::prev(next);
+  return first + bytes <= start + size;
 }
 
 void Enqueue(cudaStream_t stream, Work work) {

@@ -106,9 +106,9 @@ void Start(Fiber& fiber) {
       mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (stack == MAP_FAILED || mprotect(stack, 1, PROT_NONE) != 0) Fail("no memory for a stack");
   // As SwitchStack leaves it: six registers and where to return, below a caller's address.
-  void** top = static_cast<void**>(stack) + kStackBytes / sizeof(void*);
+  void** top = reinterpret_cast<void**>(static_cast<std::byte*>(stack) + kStackBytes);
   top[-2] = reinterpret_cast<void*>(FiberMain);
-  fiber.context = {top - 8, stack, kStackBytes};
+  fiber.context = {static_cast<void*>(top - 8), stack, kStackBytes};
 }
 
 // Until each lane is at a barrier or done.
