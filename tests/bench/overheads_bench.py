@@ -5,6 +5,7 @@ usage: ./dev python tests/bench/overheads_bench.py [ROUNDS]
 
 import contextlib
 import json
+import math
 import re
 import statistics
 import sys
@@ -19,7 +20,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "reference"))
 from server import Server, run
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-LOAD = ("--requests", 16, "--input-tokens", 24, "--output-tokens", 24, "--no-limit", "--json")
+LOAD = ("--requests", 8, "--input-tokens", 18, "--output-tokens", 10, "--no-limit", "--json")
 
 
 def throughput(*target):
@@ -67,12 +68,13 @@ def main(rounds):
             for name in list(runs)[:: -1 if turn % 2 else 1]:
                 rates[name].append(runs[name]())
     for name, own in rates.items():
-        ratios = sorted(a / b for a, b in zip(own, rates["gRPC"], strict=True))
+        ratios = [math.log(a / b) for a, b in zip(own, rates["gRPC"], strict=True)]
+        error = statistics.stdev(ratios) / math.sqrt(rounds)
         print(
-            f"{name:11} {statistics.median(own):5.1f} tokens a second; against gRPC in the same"
-            f" round {statistics.median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})"
+            f"{name:11} median {statistics.median(own):5.1f} tokens a second, best {max(own):5.1f};"
+            f" against gRPC {math.exp(statistics.mean(ratios)):.3f} ± {error:.3f}"
         )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 30)
