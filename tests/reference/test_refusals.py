@@ -74,6 +74,7 @@ BAD_REQUESTS = [
     (HELLO | {"stop": [""]}, "stop"),
     (HELLO | {"stop_token_ids": [49152]}, "stop_token_ids"),
     (HELLO | {"stop_token_ids": [1] * 1025}, "stop_token_ids"),
+    (HELLO | {"cache_salt": "s" * 1025}, "cache_salt"),
     (HELLO | {"logprobs": -2}, "logprobs"),
     (HELLO | {"logprobs": 10**6}, "logprobs"),
     (HELLO | {"prompt_logprobs": 10**6}, "prompt_logprobs"),
