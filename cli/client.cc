@@ -31,14 +31,14 @@ class JoiningListener final : public Listener {
   explicit JoiningListener(const std::function<void(const v1::GenerateResponse&)>& on_share)
       : on_share_(on_share) {}
 
-  void OnShare(v1::GenerateResponse share) override {
+  void OnShare(const v1::GenerateResponse& share) override {
     if (on_share_) on_share_(share);
-    AppendShare(std::move(share), joined_);
+    AppendShare(share, joined_);
   }
 
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
     end_ = last.status();
-    if (last.ok()) OnShare(*std::move(last));
+    if (last.ok()) OnShare(*last);
     ended_.Notify();
   }
 
@@ -93,7 +93,7 @@ class Client::Reader final : public Stream,
     if (!ok) return;
     auto share = Convert<v1::GenerateResponse>(message_);
     if (share.finish_reason() == v1::FINISH_REASON_UNSPECIFIED) {
-      listener_.OnShare(std::move(share));
+      listener_.OnShare(share);
     } else {
       last_ = std::move(share);
     }

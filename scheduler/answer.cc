@@ -74,7 +74,10 @@ void Answer::AddToken(const LogitsRow& row) {
   }
 }
 
-v1::GenerateResponse Answer::TakeShare() { return std::exchange(share_, {}); }
+void Answer::SendShare(Listener& listener) {
+  listener.OnShare(share_);
+  share_.Clear();
+}
 
 v1::GenerateResponse Answer::TakeLast() {
   AddText(text_.Finish(), /*last=*/true);
@@ -84,7 +87,7 @@ v1::GenerateResponse Answer::TakeLast() {
   totals_.mutable_usage()->set_reasoning_tokens(text_.reasoning_tokens());
   totals_.mutable_timing()->set_total_seconds(Elapsed());
   share_.MergeFrom(totals_);
-  return TakeShare();
+  return std::move(share_);
 }
 
 void Answer::AddText(const AnswerText::Share& text, bool last) {

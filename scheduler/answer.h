@@ -11,6 +11,7 @@
 #include "model/text/answer_text.h"
 #include "model/text/call_reader.h"
 #include "model/text/thinking_budget.h"
+#include "scheduler/listener.h"
 #include "scheduler/validation.h"
 #include "winnow/v1/inference.pb.h"
 
@@ -39,9 +40,9 @@ class Answer {
   // False only if ForcedToken() is empty now, and will be after one more AddToken of any token.
   bool MayForceAfterNextToken() const { return budget_ && budget_->MayForceAfterNext(); }
 
-  // What was added since the last call.
-  v1::GenerateResponse TakeShare();
-  // The same with the totals, all but what the cache holds.
+  // Hands over what was added since the last call, and keeps the memory for the next.
+  void SendShare(Listener& listener);
+  // The last share, with the totals, all but what the cache holds.
   v1::GenerateResponse TakeLast();
 
  private:

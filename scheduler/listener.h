@@ -17,8 +17,8 @@ class Listener {
   virtual void OnPrompt(std::span<const uint32_t> /*tokens*/) {}
 
   // What sample `share.index()` has made since its last share. A sample that ends before another
-  // gives its final share here.
-  virtual void OnShare(v1::GenerateResponse share) = 0;
+  // gives its final share here. The message is the caller's, who uses it again.
+  virtual void OnShare(const v1::GenerateResponse& share) = 0;
 
   // The last call, made exactly once: the final share of the last sample to end, with that
   // sample's totals, or the error that ended them all.

@@ -27,10 +27,11 @@ class SampleListener final : public Listener {
   SampleListener(std::shared_ptr<SampleGroup> group, int index)
       : group_(std::move(group)), index_(index) {}
 
-  void OnShare(v1::GenerateResponse share) override {
+  void OnShare(const v1::GenerateResponse& share) override {
     if (!group_->failure.ok()) return;
-    share.set_index(index_);
-    group_->listener->OnShare(std::move(share));
+    numbered_ = share;
+    numbered_.set_index(index_);
+    group_->listener->OnShare(numbered_);
   }
 
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
@@ -39,7 +40,7 @@ class SampleListener final : public Listener {
       group_->cancel_all();
     }
     if (--group_->running > 0) {
-      if (last.ok()) OnShare(*std::move(last));
+      if (last.ok()) OnShare(*last);
     } else if (group_->failure.ok()) {
       last->set_index(index_);
       group_->listener->OnEnd(std::move(last));
@@ -51,6 +52,7 @@ class SampleListener final : public Listener {
  private:
   std::shared_ptr<SampleGroup> group_;
   int index_;
+  v1::GenerateResponse numbered_;
 };
 
 }  // namespace

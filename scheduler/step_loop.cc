@@ -136,7 +136,7 @@ void StepLoop::Deliver(const Step& step) {
     if (request.answer.finished()) {
       Finish(request);
     } else {
-      calls_.at(request.id()).listener->OnShare(request.answer.TakeShare());
+      request.answer.SendShare(*calls_.at(request.id()).listener);
     }
   }
 }

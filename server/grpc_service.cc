@@ -32,11 +32,15 @@ grpc::Status ToGrpc(const absl::Status& status) {
 }
 
 template <typename Message>
-grpc::Status Serialize(const absl::StatusOr<Message>& message, grpc::ByteBuffer& bytes) {
-  if (!message.ok()) return ToGrpc(message.status());
+grpc::Status Serialize(const Message& message, grpc::ByteBuffer& bytes) {
   bytes.Clear();
   bool owned = false;
-  return grpc::SerializationTraits<Message>::Serialize(*message, &bytes, &owned);
+  return grpc::SerializationTraits<Message>::Serialize(message, &bytes, &owned);
+}
+
+template <typename Message>
+grpc::Status Serialize(const absl::StatusOr<Message>& message, grpc::ByteBuffer& bytes) {
+  return message.ok() ? Serialize(*message, bytes) : ToGrpc(message.status());
 }
 
 // A call that got past the gate.
@@ -94,11 +98,11 @@ class UnaryGeneration final : public Generation<grpc::ServerUnaryReactor> {
  public:
   explicit UnaryGeneration(grpc::ByteBuffer* response) : response_(response) {}
 
-  void OnShare(v1::GenerateResponse share) override { whole_.Add(std::move(share)); }
+  void OnShare(const v1::GenerateResponse& share) override { whole_.Add(share); }
 
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
     if (last.ok()) {
-      whole_.Add(*std::move(last));
+      whole_.Add(*last);
       last = std::move(whole_).Take();
     }
     Finish(Serialize(last, *response_));
@@ -113,7 +117,7 @@ class UnaryGeneration final : public Generation<grpc::ServerUnaryReactor> {
 // them would take a core from the next step's kernels.
 class StreamGeneration final : public Generation<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
  public:
-  void OnShare(v1::GenerateResponse share) override { Do(outbox_.Add(std::move(share))); }
+  void OnShare(const v1::GenerateResponse& share) override { Do(outbox_.Add(share)); }
 
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
     Do(outbox_.End(std::move(last)));
@@ -125,11 +129,11 @@ class StreamGeneration final : public Generation<grpc::ServerWriteReactor<grpc::
   }
 
  private:
-  void Do(Outbox::Action action) {
+  void Do(const Outbox::Action& action) {
     if (const auto* end = std::get_if<absl::Status>(&action)) return Finish(ToGrpc(*end));
-    if (auto* message = std::get_if<v1::GenerateResponse>(&action)) {
+    if (const auto* message = std::get_if<const v1::GenerateResponse*>(&action)) {
       // This cannot fail: the longest answer is far below the 2 GiB that protobuf can write.
-      Serialize<v1::GenerateResponse>(std::move(*message), in_flight_);
+      Serialize(**message, in_flight_);
       StartWrite(&in_flight_);
     }
   }

@@ -1,23 +1,24 @@
 #include "server/outbox.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
 namespace winnow {
 
-void AppendShare(v1::GenerateResponse share, v1::GenerateResponse& joined) {
+void AppendShare(const v1::GenerateResponse& share, v1::GenerateResponse& joined) {
   // MergeFrom appends lists, but would overwrite these.
-  joined.mutable_text()->append(share.text());
-  joined.mutable_reasoning()->append(share.reasoning());
-  share.clear_text();
-  share.clear_reasoning();
+  std::string text = std::move(joined.mutable_text()->append(share.text()));
+  std::string reasoning = std::move(joined.mutable_reasoning()->append(share.reasoning()));
   joined.MergeFrom(share);
+  joined.set_text(std::move(text));
+  joined.set_reasoning(std::move(reasoning));
 }
 
-void WholeResponse::Add(v1::GenerateResponse share) {
+void WholeResponse::Add(const v1::GenerateResponse& share) {
   const size_t index = share.index();
   if (index >= samples_.size()) samples_.resize(index + 1);
-  AppendShare(std::move(share), samples_[index]);
+  AppendShare(share, samples_[index]);
 }
 
 v1::GenerateResponse WholeResponse::Take() && {
@@ -27,16 +28,17 @@ v1::GenerateResponse WholeResponse::Take() && {
   return whole;
 }
 
-Outbox::Action Outbox::Add(v1::GenerateResponse share) {
+Outbox::Action Outbox::Add(const v1::GenerateResponse& share) {
   const absl::MutexLock lock(mutex_);
-  Hold(std::move(share));
-  return Next();
+  if (!std::exchange(writing_, true)) return &share;
+  Hold(share);
+  return {};
 }
 
 Outbox::Action Outbox::End(absl::StatusOr<v1::GenerateResponse> last) {
   const absl::MutexLock lock(mutex_);
   end_ = last.status();
-  if (last.ok()) Hold(*std::move(last));
+  if (last.ok()) Hold(*last);
   return Next();
 }
 
@@ -46,12 +48,12 @@ Outbox::Action Outbox::Written() {
   return Next();
 }
 
-void Outbox::Hold(v1::GenerateResponse share) {
+void Outbox::Hold(const v1::GenerateResponse& share) {
   const auto earlier = std::ranges::find(unsent_, share.index(), &v1::GenerateResponse::index);
   if (earlier != unsent_.end()) {
-    AppendShare(std::move(share), *earlier);
+    AppendShare(share, *earlier);
   } else {
-    unsent_.push_back(std::move(share));
+    unsent_.push_back(share);
   }
 }
 
@@ -59,9 +61,9 @@ Outbox::Action Outbox::Next() {
   if (writing_) return {};
   if (!unsent_.empty()) {
     writing_ = true;
-    Action write = std::move(unsent_.front());
+    joined_ = std::move(unsent_.front());
     unsent_.pop_front();
-    return write;
+    return &joined_;
   }
   if (end_) return *end_;
   return {};

@@ -13,12 +13,12 @@
 namespace winnow {
 
 // Joins the next share of an answer onto those before it.
-void AppendShare(v1::GenerateResponse share, v1::GenerateResponse& joined);
+void AppendShare(const v1::GenerateResponse& share, v1::GenerateResponse& joined);
 
 // Joins a request's shares into the response of Generate.
 class WholeResponse {
  public:
-  void Add(v1::GenerateResponse share);
+  void Add(const v1::GenerateResponse& share);
   // After the last share.
   v1::GenerateResponse Take() &&;
 
@@ -31,20 +31,22 @@ class WholeResponse {
 // memory than its answers. Any thread may call any method, and must then do what it returns.
 class Outbox {
  public:
-  // Nothing; a message to write, and then to call Written(); or the status to close with.
-  using Action = std::variant<std::monostate, v1::GenerateResponse, absl::Status>;
+  // Nothing; a message to write, and then to call Written(); or the status to close with. A quick
+  // reader's message is the very share that was added.
+  using Action = std::variant<std::monostate, const v1::GenerateResponse*, absl::Status>;
 
-  Action Add(v1::GenerateResponse share);
+  Action Add(const v1::GenerateResponse& share);
   // What came before an error is still written.
   Action End(absl::StatusOr<v1::GenerateResponse> last);
   Action Written();
 
  private:
-  void Hold(v1::GenerateResponse share) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Hold(const v1::GenerateResponse& share) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Action Next() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   absl::Mutex mutex_;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  v1::GenerateResponse joined_ ABSL_GUARDED_BY(mutex_);              // what Next() last returned
   std::deque<v1::GenerateResponse> unsent_ ABSL_GUARDED_BY(mutex_);  // at most one a sample
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
 };

@@ -70,7 +70,7 @@ struct Transfer {
       if (chunks.tokens() > before) {
         v1::GenerateResponse share;
         share.mutable_usage()->set_completion_tokens(chunks.tokens());
-        listener.OnShare(std::move(share));
+        listener.OnShare(share);
       }
       return failure.ok();
     });

@@ -20,9 +20,9 @@ class ObservingListener final : public Listener {
     next_->OnPrompt(tokens);
   }
 
-  void OnShare(v1::GenerateResponse share) override {
+  void OnShare(const v1::GenerateResponse& share) override {
     Count(share);
-    next_->OnShare(std::move(share));
+    next_->OnShare(share);
   }
 
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {

@@ -30,6 +30,9 @@ std::atomic<int64_t> allocations = 0;
 namespace winnow {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+Clock::time_point tables_sent;  // in the last step
+
 // It stages what it is sent, as a GPU's queue must, and computes nothing.
 class IdleKernels final : public Kernels {
  public:
@@ -41,7 +44,10 @@ class IdleKernels final : public Kernels {
     std::copy_n(static_cast<const std::byte*>(host), std::min(bytes, staged_.size()),
                 staged_.data());
   }
-  void Apply(std::span<const Patch> all) override { Upload(all.data(), all.size_bytes(), nullptr); }
+  void Apply(std::span<const Patch> all) override {
+    Upload(all.data(), all.size_bytes(), nullptr);
+    tables_sent = Clock::now();
+  }
   void Download(const void*, size_t, void*) override {}
   void Move(const void*, size_t, void*) override {}
   Ticket Mark() override { return 0; }
@@ -78,7 +84,7 @@ class IdleKernels final : public Kernels {
 };
 
 class Deaf final : public Listener {
-  void OnShare(v1::GenerateResponse) override {}
+  void OnShare(const v1::GenerateResponse&) override {}
   void OnEnd(absl::StatusOr<v1::GenerateResponse>) override {}
 };
 
@@ -116,26 +122,28 @@ void Measure(ServedModel& served, int requests) {
              std::make_shared<Deaf>());
   }
 
-  using Clock = std::chrono::steady_clock;
   constexpr int kSettling = 600;
   constexpr int kSteps = 512;
   std::chrono::duration<double, std::micro> planning{};
   std::chrono::duration<double, std::micro> whole{};
   EngineStats stats;
+  int cuts = 0;
+  served.on_eviction = [&](std::string_view, int64_t, double) { ++cuts; };
   int64_t allocated = 0;
   for (int step = -kSettling; step < kSteps; ++step) {
-    if (step == 0) planning = whole = {}, allocated = allocations;
+    if (step == 0) planning = whole = {}, allocated = allocations, cuts = 0;
     const Clock::time_point start = Clock::now();
     loop.PlanStep();
-    planning += Clock::now() - start;
     loop.Measure(stats);
     loop.RunStep();
+    planning += tables_sent - start;
     whole += Clock::now() - start;
   }
   std::cout << absl::StreamFormat(
-      "%3d running: %5.1f us a step, of which %5.1f plan; %.2f allocations a token\n",
-      stats.running, whole.count() / kSteps, planning.count() / kSteps,
-      static_cast<double>(allocations - allocated) / kSteps / requests);
+      "%3d running: %5.1f us a step, %5.1f of them to plan and mirror; %d allocations for %d "
+      "tokens and %d cuts\n",
+      stats.running, whole.count() / kSteps, planning.count() / kSteps, allocations - allocated,
+      kSteps * requests, cuts);
 }
 
 }  // namespace

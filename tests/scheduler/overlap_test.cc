@@ -14,7 +14,7 @@ namespace {
 
 class Joiner final : public Listener {
  public:
-  void OnShare(v1::GenerateResponse share) override { whole.MergeFrom(share); }
+  void OnShare(const v1::GenerateResponse& share) override { whole.MergeFrom(share); }
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override { whole.MergeFrom(last.value()); }
 
   v1::GenerateResponse whole;

@@ -14,7 +14,7 @@ namespace {
 using ::testing::ElementsAre;
 
 struct Log final : Listener {
-  void OnShare(v1::GenerateResponse share) override {
+  void OnShare(const v1::GenerateResponse& share) override {
     calls.push_back(absl::StrCat("share ", share.index()));
   }
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {

@@ -19,8 +19,8 @@ v1::GenerateResponse Share(const std::string& text, int token) {
 }
 
 std::string Describe(const Outbox::Action& action) {
-  if (const auto* message = std::get_if<v1::GenerateResponse>(&action)) {
-    return "write " + message->text();
+  if (const auto* message = std::get_if<const v1::GenerateResponse*>(&action)) {
+    return "write " + (*message)->text();
   }
   if (const auto* end = std::get_if<absl::Status>(&action)) return "close " + end->ToString();
   return "wait";

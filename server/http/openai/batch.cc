@@ -15,10 +15,10 @@ class Batch::Inbox {
  public:
   Inbox(int prompts, bool streaming) : streaming_(streaming), running_(prompts) {}
 
-  void Add(int choice, v1::GenerateResponse share, bool ends_prompt) {
+  void Add(int choice, const v1::GenerateResponse& share, bool ends_prompt) {
     absl::ReleasableMutexLock lock(mutex_);
     const bool urgent = streaming_ && IsWorthSending(share);
-    AppendShare(std::move(share), unread_[choice]);
+    AppendShare(share, unread_[choice]);
     if (ends_prompt && --running_ == 0 && !end_) end_ = absl::OkStatus();
     if (!(urgent || end_) || std::exchange(rung_, true)) return;
     lock.Release();
@@ -70,16 +70,16 @@ class Batch::PromptListener final : public Listener {
     tokens_.assign(tokens.begin(), tokens.end());
   }
 
-  void OnShare(v1::GenerateResponse share) override { Add(std::move(share), false); }
+  void OnShare(const v1::GenerateResponse& share) override { Add(share, false); }
 
   void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
-    last.ok() ? Add(*std::move(last), true) : inbox_->Fail(last.status());
+    last.ok() ? Add(*last, true) : inbox_->Fail(last.status());
   }
 
  private:
-  void Add(v1::GenerateResponse share, bool ends_prompt) {
+  void Add(const v1::GenerateResponse& share, bool ends_prompt) {
     const int choice = first_choice_ + share.index();
-    inbox_->Add(choice, std::move(share), ends_prompt);
+    inbox_->Add(choice, share, ends_prompt);
   }
 
   std::shared_ptr<Inbox> inbox_;
