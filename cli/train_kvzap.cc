@@ -71,12 +71,13 @@ absl::StatusOr<std::vector<std::vector<TokenId>>> CutIntoTexts(
                       texts.size(), kShortestText, length + length / 4));
 }
 
-void Print(const TrainingReport& report, const TrainOptions& settings, double max_divergence) {
+void Print(const TrainingReport& report, double max_divergence) {
   std::cout << absl::StrFormat(
-      "Fitted to %d positions from %d texts.\n"
+      "Fitted %s to %d positions from %d texts.\n"
       "On %d other texts, the squared correlation is %.3f, and thresholds do this:\n\n"
       "  threshold   kept  KL divergence\n",
-      report.positions, report.texts, report.held_out_texts, report.squared_correlation);
+      NameOf(report.kind), report.positions, report.texts, report.held_out_texts,
+      report.squared_correlation);
   for (const Assessment::Trial& trial : report.trials) {
     std::cout << absl::StrFormat("  %9.2f  %4.0f%%  %13.4f%s\n", trial.threshold,
                                  100 * trial.kept_share, trial.divergence,
@@ -86,19 +87,22 @@ void Print(const TrainingReport& report, const TrainOptions& settings, double ma
     std::cout << absl::StrFormat("\nNone stays within a divergence of %g: train on more text.\n",
                                  max_divergence);
   }
-  std::cout << "\nTo use it: winnow serve --model " << settings.model.model << " --kvzap "
-            << settings.out << '\n';
+  std::cout << '\n';
 }
 
 absl::Status Train(const TrainOptions& settings) {
   ExitOnStopSignal();
-  if (settings.kind != "linear" && settings.kind != "mlp") {
+  std::vector<PredictorKind> kinds;
+  for (const PredictorKind kind : {PredictorKind::kLinear, PredictorKind::kMlp}) {
+    if (settings.kind == NameOf(kind) || settings.kind == "best") kinds.push_back(kind);
+  }
+  if (kinds.empty()) {
     return absl::InvalidArgumentError(
-        absl::StrCat("--kind must be linear or mlp, not ", settings.kind));
+        absl::StrCat("--kind must be linear, mlp or best, not ", settings.kind));
   }
   StageProgress progress;
   TrainingOptions options{.out = settings.out,
-                          .mlp = settings.kind == "mlp",
+                          .kinds = kinds,
                           .positions = settings.positions,
                           .progress = std::ref(progress)};
   options.max_divergence = settings.max_kl.value_or(options.max_divergence);
@@ -120,8 +124,11 @@ absl::Status Train(const TrainOptions& settings) {
   ASSIGN_OR_RETURN(const Model model, Model::Load(settings.model));
   ASSIGN_OR_RETURN(const auto texts,
                    CutIntoTexts(documents, model.text->tokenizer(), settings.text_tokens));
-  ASSIGN_OR_RETURN(const TrainingReport report, TrainKvZap(model, texts, options));
-  Print(report, settings, options.max_divergence);
+  ASSIGN_OR_RETURN(const auto reports, TrainKvZap(model, texts, options));
+  for (const TrainingReport& report : reports) Print(report, options.max_divergence);
+  std::cout << "Wrote the " << NameOf(reports[0].kind)
+            << " predictor. To use it: winnow serve --model " << settings.model.model << " --kvzap "
+            << settings.out << '\n';
   return absl::OkStatus();
 }
 
@@ -134,7 +141,8 @@ Command TrainKvZapCommand() {
        "UTF-8 texts to train on. With none, the model writes its own."},
       {"--model", Text(settings->model.model), "A name on the Hugging Face hub, or a folder."},
       {"--out", Path(settings->out), "The folder to write the predictor to.", true},
-      {"--kind", Text(settings->kind), "linear or mlp. An MLP needs far more text."},
+      {"--kind", Text(settings->kind),
+       "linear, mlp, or best, which fits both and writes the better."},
       {"--texts", Integer(settings->texts, 2, 100000),
        "How many texts the model writes, given no files."},
       {"--text-tokens", Integer(settings->text_tokens, 2 * kShortestText, 16384),

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <deque>
+#include <functional>
 #include <map>
 #include <string>
 #include <system_error>
@@ -81,28 +83,53 @@ absl::Status Save(const Layers& layers, const Model& model, const TrainingReport
   return WriteSafetensors(out / "model.safetensors", tensors);
 }
 
-absl::StatusOr<Layers> FitLayers(const Model& model,
-                                 const std::vector<std::span<const TokenId>>& texts,
-                                 Labeller& labeller, const TrainingOptions& options,
-                                 TrainingReport& report) {
-  const Fit::Shape shape{model.config.layers, model.config.hidden_size, model.config.kv_heads};
-  const std::unique_ptr<Fit> fit = options.mlp ? Fit::Mlp(shape, model.device.threads, options.out)
-                                               : Fit::Ridge(shape, model.device.threads);
+struct Candidate {
+  std::unique_ptr<Fit> fit;
+  Layers layers;
+  TrainingReport report;
+};
 
+// Labelling is most of the work, so all kinds share it.
+absl::StatusOr<std::vector<Candidate>> FitAll(const Model& model,
+                                              const std::vector<std::span<const TokenId>>& texts,
+                                              Labeller& labeller, const TrainingOptions& options) {
+  const Fit::Shape shape{model.config.layers, model.config.hidden_size, model.config.kv_heads};
+  std::vector<Candidate> candidates;
+  for (const PredictorKind kind : options.kinds) {
+    candidates.push_back({.fit = kind == PredictorKind::kMlp
+                                     ? Fit::Mlp(shape, model.device.threads, options.out)
+                                     : Fit::Ridge(shape, model.device.threads),
+                          .report = {.kind = kind}});
+  }
   for (const std::span<const TokenId> text : texts) {
     const Labeller::Examples examples = labeller.Label(text);
-    for (int layer = 0; layer < shape.layers; ++layer) {
-      RETURN_IF_ERROR(fit->Add(layer, examples.inputs[layer], examples.targets[layer]));
+    for (auto& [fit, layers, report] : candidates) {
+      for (int layer = 0; layer < shape.layers; ++layer) {
+        RETURN_IF_ERROR(fit->Add(layer, examples.inputs[layer], examples.targets[layer]));
+      }
+      report.positions += static_cast<int>(examples.positions.size());
+      ++report.texts;
     }
-    report.positions += static_cast<int>(examples.positions.size());
-    options.progress("Labelling", ++report.texts, texts.size());
+    options.progress("Labelling", candidates[0].report.texts, texts.size());
   }
-  Layers layers;
-  for (int layer = 0; layer < shape.layers; ++layer) {
-    layers.push_back(fit->Solve(layer));
-    options.progress("Fitting", layer + 1, shape.layers);
+  for (auto& [fit, layers, report] : candidates) {
+    for (int layer = 0; layer < shape.layers; ++layer) {
+      layers.push_back(fit->Solve(layer));
+      options.progress(absl::StrCat("Fitting ", NameOf(report.kind)), layer + 1, shape.layers);
+    }
+    fit.reset();
   }
-  return layers;
+  return candidates;
+}
+
+void Conclude(const Assessment& assessment, double max_divergence, TrainingReport& report) {
+  report.squared_correlation = assessment.SquaredCorrelation();
+  report.trials = assessment.Trials();
+  report.chosen = report.trials.front();
+  for (const Assessment::Trial& trial : report.trials) {
+    if (trial.divergence > max_divergence) break;
+    report.chosen = trial;
+  }
 }
 
 }  // namespace
@@ -125,9 +152,9 @@ absl::Status PrepareOutput(const fs::path& out) {
                    " holds a checkpoint that is not a predictor; choose another folder"));
 }
 
-absl::StatusOr<TrainingReport> TrainKvZap(const Model& model,
-                                          const std::vector<std::vector<TokenId>>& texts,
-                                          const TrainingOptions& options) {
+absl::StatusOr<std::vector<TrainingReport>> TrainKvZap(
+    const Model& model, const std::vector<std::vector<TokenId>>& texts,
+    const TrainingOptions& options) {
   const int count = static_cast<int>(texts.size());
   const int spacing = count / std::clamp(count / kHoldOutEvery, 1, kMostHeldOut);
   std::vector<std::span<const TokenId>> fitted;
@@ -144,25 +171,32 @@ absl::StatusOr<TrainingReport> TrainKvZap(const Model& model,
                      model.config.max_positions, " positions; lower --text-tokens"));
   }
 
-  TrainingReport report;
   Labeller labeller(model, longest, options.positions);
-  ASSIGN_OR_RETURN(const Layers layers, FitLayers(model, fitted, labeller, options, report));
+  ASSIGN_OR_RETURN(std::vector<Candidate> candidates, FitAll(model, fitted, labeller, options));
 
-  const EntryPredictor predictor = ToDevice(layers, *model.device.kernels);
-  Assessment assessment(model, predictor, longest);
-  for (const std::span<const TokenId> text : held_out) {
-    assessment.Add(text, labeller.Label(text));
-    options.progress("Assessing", ++report.held_out_texts, held_out.size());
+  // Deques, since an assessment points to its predictor.
+  std::deque<EntryPredictor> predictors;
+  std::deque<Assessment> assessments;
+  for (const Candidate& candidate : candidates) {
+    predictors.push_back(ToDevice(candidate.layers, *model.device.kernels));
+    assessments.emplace_back(model, predictors.back(), longest);
   }
-  report.squared_correlation = assessment.SquaredCorrelation();
-  report.trials = assessment.Trials();
-  report.chosen = report.trials.front();
-  for (const Assessment::Trial& trial : report.trials) {
-    if (trial.divergence > options.max_divergence) break;
-    report.chosen = trial;
+  for (size_t i = 0; i < held_out.size(); ++i) {
+    const Labeller::Examples labels = labeller.Label(held_out[i]);
+    for (Assessment& assessment : assessments) assessment.Add(held_out[i], labels);
+    options.progress("Assessing", i + 1, held_out.size());
   }
-  RETURN_IF_ERROR(Save(layers, model, report, options.out));
-  return report;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    candidates[i].report.held_out_texts = static_cast<int>(held_out.size());
+    Conclude(assessments[i], options.max_divergence, candidates[i].report);
+  }
+
+  std::ranges::sort(candidates, std::greater(),
+                    [](const Candidate& one) { return one.report.squared_correlation; });
+  RETURN_IF_ERROR(Save(candidates[0].layers, model, candidates[0].report, options.out));
+  std::vector<TrainingReport> reports;
+  for (Candidate& candidate : candidates) reports.push_back(std::move(candidate.report));
+  return reports;
 }
 
 }  // namespace winnow

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <string_view>
@@ -11,9 +12,15 @@
 
 namespace winnow {
 
+enum class PredictorKind : uint8_t { kLinear, kMlp };
+
+constexpr std::string_view NameOf(PredictorKind kind) {
+  return kind == PredictorKind::kMlp ? "mlp" : "linear";
+}
+
 struct TrainingOptions {
   std::filesystem::path out;
-  bool mlp = false;
+  std::vector<PredictorKind> kinds = {PredictorKind::kLinear};
   int positions = 500;  // at most, from each text
   // The default threshold is the highest whose trial stays within this.
   double max_divergence = 0.02;
@@ -21,6 +28,7 @@ struct TrainingOptions {
 };
 
 struct TrainingReport {
+  PredictorKind kind = PredictorKind::kLinear;
   int texts = 0;
   int positions = 0;
   int held_out_texts = 0;
@@ -32,10 +40,10 @@ struct TrainingReport {
 // Fails unless a predictor can be written to `out` without replacing anything but another.
 absl::Status PrepareOutput(const std::filesystem::path& out);
 
-// Fits KVzap's predictor to at least two texts, less those that it holds out, and writes it in
-// NVIDIA's format.
-absl::StatusOr<TrainingReport> TrainKvZap(const Model& model,
-                                          const std::vector<std::vector<TokenId>>& texts,
-                                          const TrainingOptions& options);
+// Fits KVzap's predictor of each kind to at least two texts, less those that it holds out. Writes
+// the one that correlates best on those, in NVIDIA's format. Its report comes first.
+absl::StatusOr<std::vector<TrainingReport>> TrainKvZap(
+    const Model& model, const std::vector<std::vector<TokenId>>& texts,
+    const TrainingOptions& options);
 
 }  // namespace winnow

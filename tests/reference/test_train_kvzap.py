@@ -1,5 +1,8 @@
 """`winnow train-kvzap` makes a predictor of KVzip+ that kvpress and the server both load."""
 
+import json
+import re
+
 import pytest
 import torch
 from kvpress.presses.kvzap_press import KVzapModel
@@ -62,9 +65,15 @@ def test_the_server_evicts_by_its_default_threshold(trained, small, model):
     oracle.check(server, prompt, eviction, response)
 
 
-def test_given_no_texts_the_model_writes_them(small, tmp_path):
-    result = train(small, tmp_path, "--texts", 4, "--text-tokens", 200)
+def test_given_no_texts_the_model_writes_them_and_the_better_kind_stays(small, tmp_path):
+    result = train(small, tmp_path, "--texts", 4, "--text-tokens", 200, "--kind", "best")
     assert result.returncode == 0, result.stderr
+    fits = re.findall(r"Fitted (\w+).*\n.*correlation is ([\d.]+),", result.stdout)
+    correlations = {kind: float(correlation) for kind, correlation in fits}
+    assert correlations.keys() == {"linear", "mlp"}
+    config = json.loads((tmp_path / "config.json").read_text())
+    written = "mlp" if config["hidden_dim"] else "linear"
+    assert correlations[written] == max(correlations.values())
     predictor = predictors.Predictor(tmp_path)
     assert isinstance(predictor.default_threshold, int | float)
     assert all(tensor.isfinite().all() and tensor.any() for tensor in predictor.tensors.values())
