@@ -1,0 +1,29 @@
+"""A real server of the default model, for the benchmarks."""
+
+import json
+import sys
+from pathlib import Path
+
+import huggingface_hub
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "reference"))
+
+from server import GREEDY, Server, run
+
+__all__ = ["GREEDY", "PATIENCE", "TOKEN_BYTES", "bench", "serve"]
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+TOKEN_BYTES = 40960
+PATIENCE = 3600  # Seconds.
+
+
+def serve(*flags):
+    files = ["*.json", "model.safetensors"]
+    return Server(huggingface_hub.snapshot_download(MODEL, allow_patterns=files), *flags)
+
+
+def bench(*flags):
+    """The report of `winnow bench`."""
+    result = run("bench", *flags, "--no-limit", "--json", timeout=PATIENCE)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
