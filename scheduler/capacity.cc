@@ -21,10 +21,15 @@ constexpr int64_t kGpuReserve = int64_t{768} << 20;
 
 }  // namespace
 
-Planner::Limits Capacity::StepLimits(const EngineOptions& options, bool on_gpu) {
+Planner::Limits Capacity::StepLimits(const EngineOptions& options, bool on_gpu, int threads) {
+  const int seats = options.max_num_seqs.value_or(on_gpu ? 512 : 64);
+  // Running streams wait for a whole step. On two cores, 128 tokens in place of 512 make that wait
+  // a quarter, and a prefill 6% longer.
+  const int step_tokens = on_gpu ? 4096 : std::clamp(64 * threads, 128, 512);
   Planner::Limits limits;
-  limits.step_tokens = options.max_num_batched_tokens.value_or(on_gpu ? 4096 : 512);
-  limits.seats = std::min(options.max_num_seqs.value_or(on_gpu ? 512 : 64), limits.step_tokens);
+  limits.step_tokens =
+      options.max_num_batched_tokens.value_or(std::max(step_tokens, std::min(seats, 512)));
+  limits.seats = std::min(seats, limits.step_tokens);
   // R-KV's default window for every seat, and a few of the longest.
   if (on_gpu) limits.recent_queries = 8 * limits.seats + 4 * Recording::kMostRecentQueries;
   return limits;
@@ -47,7 +52,7 @@ absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const Mo
   const int64_t host_pages =
       std::max<int64_t>(room.host_bytes - kReserve, 0) / (stored_page_bytes + index_bytes);
   const int64_t default_pages = kLargestDefault / page_bytes;
-  Planner::Limits limits = StepLimits(options, room.gpu.has_value());
+  Planner::Limits limits = StepLimits(options, room.gpu.has_value(), room.threads);
   int64_t available_bytes = room.host_bytes;
   int64_t pool_pages = std::min(
       default_pages,

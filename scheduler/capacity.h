@@ -16,10 +16,11 @@ struct Capacity {
   struct Room {
     int64_t host_bytes = 0;
     std::optional<DeviceMemory> gpu;
+    int threads = 1;
   };
 
   // The largest step, before the pool's size is known.
-  static Planner::Limits StepLimits(const EngineOptions& options, bool on_gpu);
+  static Planner::Limits StepLimits(const EngineOptions& options, bool on_gpu, int threads);
 
   static absl::StatusOr<Capacity> Choose(const EngineOptions& options, const ModelConfig& config,
                                          int64_t page_bytes, const Room& room);

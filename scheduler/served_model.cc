@@ -32,9 +32,9 @@ absl::Status SizeMemory(const EngineOptions& options, ServedModel& served) {
     served.transformer = std::make_unique<Transformer>(model.config, model.weights, predictor,
                                                        kernels, step_tokens, logit_rows);
   };
-  Capacity::Room room{.host_bytes = AvailableMemory()};
+  Capacity::Room room{.host_bytes = AvailableMemory(), .threads = model.device.threads};
   if (!kernels.IsHost()) {
-    const Planner::Limits most = Capacity::StepLimits(options, true);
+    const Planner::Limits most = Capacity::StepLimits(options, true, room.threads);
     make_transformer(most.step_tokens, most.seats);
     WarmUp(model, *served.transformer, predictor != nullptr, most.step_tokens, most.seats);
     room.gpu = kernels.MeasureMemory();

@@ -102,7 +102,8 @@ void Attend(benchmark::State& state) {
   const size_t table = lengths.size() * CeilDiv(std::ranges::max(lengths), kPageEntries);
   std::vector<PageId> pages(requests * table);
   std::iota(pages.begin(), pages.end(), 0);
-  std::shuffle(pages.begin(), pages.end(), std::minstd_rand(pages.size()));
+  // A fresh pool hands them out in this order. One that has long been full may scatter them.
+  if (state.range(5)) std::shuffle(pages.begin(), pages.end(), std::minstd_rand(pages.size()));
   pool.data = kernels.Allocate<std::byte>(pages.size() * pool.page_bytes());
   Randomize(pool.Keys<Bfloat16>(0), pages.size() * pool.page_bytes() / 2);
 
@@ -123,11 +124,11 @@ void Attend(benchmark::State& state) {
          4.0 * requests * rows * heads.query_width() * (entries - (rows - 1) / 2.0));
 }
 BENCHMARK(Attend)
-    ->ArgNames({"dim", "requests", "entries", "rows", "ragged"})
-    ->ArgsProduct({{64}, {1, 16}, {256, 8000}, {1}, {0, 1}})
-    ->Args({64, 1, 2048, 512, 0})
-    ->ArgsProduct({{128}, {1, 16}, {256, 8000}, {1}, {0, 1}})
-    ->Args({128, 1, 2048, 512, 0})
+    ->ArgNames({"dim", "requests", "entries", "rows", "ragged", "scattered"})
+    ->ArgsProduct({{64}, {1, 16}, {256, 8000}, {1}, {0, 1}, {0, 1}})
+    ->Args({64, 1, 2048, 512, 0, 1})
+    ->ArgsProduct({{128}, {1, 16}, {256, 8000}, {1}, {0, 1}, {0, 1}})
+    ->Args({128, 1, 2048, 512, 0, 1})
     ->UseRealTime()
     ->Unit(benchmark::kMicrosecond);
 

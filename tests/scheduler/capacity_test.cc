@@ -54,6 +54,15 @@ TEST(Capacity, SeatsNeverOutnumberAStepsTokens) {
   EXPECT_EQ(Choose(options, 9000)->planner.seats, 3);
 }
 
+TEST(Capacity, TheDefaultStepGrowsWithThreadsAndSeats) {
+  EngineOptions options;
+  EXPECT_EQ(Capacity::StepLimits(options, false, 1).step_tokens, 128);
+  EXPECT_EQ(Capacity::StepLimits(options, false, 4).step_tokens, 256);
+  EXPECT_EQ(Capacity::StepLimits(options, false, 64).step_tokens, 512);
+  options.max_num_seqs = 200;
+  EXPECT_EQ(Capacity::StepLimits(options, false, 1).seats, 200);
+}
+
 TEST(Capacity, RefusalsNameTheirFlag) {
   EngineOptions options;
   options.kv_cache = 600 << 10;
