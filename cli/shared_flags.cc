@@ -48,7 +48,8 @@ std::vector<Flag> ModelFlags(EngineOptions& options) {
       {"--max-model-len", Integer(options.max_model_len, 1),
        "The most tokens in a prompt and its answer. Default: the model's."},
       {"--max-num-batched-tokens", Integer(options.max_num_batched_tokens, 1),
-       "The most tokens in one step. Default: 64 a thread, from 128 to 512; 4096 on a GPU."},
+       "The most tokens in one step. Default: 64 a thread or 2 a seat, from 128 to 512; 4096 on a "
+       "GPU."},
       {"--no-overlap", Negation(options.overlap),
        "On a GPU, plan a step only once the last has ended."},
       {"--no-reuse", Switch(options.no_reuse), "Compute every prompt from its start."},

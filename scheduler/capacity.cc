@@ -28,7 +28,7 @@ Planner::Limits Capacity::StepLimits(const EngineOptions& options, bool on_gpu, 
   const int step_tokens = on_gpu ? 4096 : std::clamp(64 * threads, 128, 512);
   Planner::Limits limits;
   limits.step_tokens =
-      options.max_num_batched_tokens.value_or(std::max(step_tokens, std::min(seats, 512)));
+      options.max_num_batched_tokens.value_or(std::max(step_tokens, 2 * std::min(seats, 256)));
   limits.seats = std::min(seats, limits.step_tokens);
   // R-KV's default window for every seat, and a few of the longest.
   if (on_gpu) limits.recent_queries = 8 * limits.seats + 4 * Recording::kMostRecentQueries;

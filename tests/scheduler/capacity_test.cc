@@ -60,7 +60,7 @@ TEST(Capacity, TheDefaultStepGrowsWithThreadsAndSeats) {
   EXPECT_EQ(Capacity::StepLimits(options, false, 4).step_tokens, 256);
   EXPECT_EQ(Capacity::StepLimits(options, false, 64).step_tokens, 512);
   options.max_num_seqs = 200;
-  EXPECT_EQ(Capacity::StepLimits(options, false, 1).seats, 200);
+  EXPECT_EQ(Capacity::StepLimits(options, false, 1).step_tokens, 400);
 }
 
 TEST(Capacity, RefusalsNameTheirFlag) {
