@@ -43,14 +43,15 @@ std::string WhyKvZapKeptAll(const v1::GenerateResponse& response, const v1::KvZa
                       policy.threshold());
 }
 
-std::string WhyContourKvKeptAll(const v1::CacheReport& cache) {
+std::string WhyContextIsWhole(const v1::CacheReport& cache, const std::string& policy) {
   const int64_t context = cache.marks().empty() ? 0 : *cache.marks().rbegin();
   if (context <= cache.protected_tokens()) {
-    return "ContourKV compresses a context, and here there is none that is not protected (give "
-           "one with --context)";
+    return policy +
+           " compresses a context, and here there is none that is not protected (give one with "
+           "--context)";
   }
-  return absl::StrCat("the context's ", context - cache.protected_tokens(),
-                      " tokens fit ContourKV's budget");
+  return absl::StrCat("the context's ", context - cache.protected_tokens(), " tokens fit ", policy,
+                      "'s budget");
 }
 
 std::string WhyNothingWasEvicted(const v1::GenerateResponse& response) {
@@ -59,7 +60,8 @@ std::string WhyNothingWasEvicted(const v1::GenerateResponse& response) {
     return "no policy was chosen (try --eviction rkv:budget=96,buffer=32)";
   }
   std::vector<std::string> reasons;
-  if (eviction.has_contourkv()) reasons.push_back(WhyContourKvKeptAll(response.cache()));
+  if (eviction.has_compactor()) reasons.push_back(WhyContextIsWhole(response.cache(), "Compactor"));
+  if (eviction.has_contourkv()) reasons.push_back(WhyContextIsWhole(response.cache(), "ContourKV"));
   if (eviction.has_kvzap()) reasons.push_back(WhyKvZapKeptAll(response, eviction.kvzap()));
   if (eviction.has_rkv()) reasons.push_back(WhyUnderBudget(response, eviction.rkv()));
   if (eviction.has_streaming()) reasons.push_back(WhyUnderBudget(response, eviction.streaming()));

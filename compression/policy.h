@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <span>
@@ -17,8 +18,9 @@ class Policy;
 // What the forward pass must record for a policy.
 struct Recording {
   static constexpr int kMostRecentQueries = 64;
+  static constexpr int kMostPromptQueries = 512;  // for a policy whose cuts are all in the prompt
 
-  int recent_queries = 0;
+  int recent_queries = 0;  // they are kept until the last cut
   bool predictions = false;  // the predictor scores each new entry
 };
 
@@ -30,12 +32,21 @@ struct Replay {
 };
 
 struct Cut {
+  // The next pause, or else the cut itself, once `computed` tokens have been processed.
+  int StopAfter(int computed) const {
+    const auto pause = std::ranges::upper_bound(pauses, computed);
+    return pause == pauses.end() ? position : *pause;
+  }
+
   int position = 0;  // it happens when this many tokens have been processed
   Candidates candidates;
   Selection selection;
   std::span<const Replay> replays;
   const Policy* scorer = nullptr;  // null if the entries have their scores already
-  int recent_queries = 0;          // that the scorer reads
+  int recent_queries = 0;          // that the scorer reads, at the cut or at its pauses
+  // Where a chunk must end for the scorer to Observe, so that it can read more queries than are
+  // kept. They ascend, from past the last cut to at most `position`.
+  std::span<const int> pauses;
   // The policy and its settings, as bytes. Equal cuts of equal caches leave equal caches.
   std::string_view maker;
 };
@@ -51,6 +62,11 @@ class Policy {
 
   // The first cut after the one at `last`, which is 0 before any.
   virtual std::optional<Cut> NextCut(int /*last*/) const { return std::nullopt; }
+
+  // Called at each of the cut's pauses. It may leave what it learns in the scores of the entries
+  // that the cut's `recent_queries` made, and Score finds it there.
+  virtual void Observe(const Cut& /*cut*/, const CacheView& /*cache*/, Kernels& /*kernels*/) const {
+  }
 
   // Writes the score of each of the cut's candidates.
   virtual void Score(const Cut& /*cut*/, const CacheView& /*cache*/, Kernels& /*kernels*/) const {}

@@ -9,12 +9,12 @@
 
 namespace winnow {
 
-extern const PolicyType kContourKv, kKvZap, kRkv, kStreaming;
+extern const PolicyType kCompactor, kContourKv, kKvZap, kRkv, kStreaming;
 
 namespace {
 
 // A type comes after the one that it follows.
-constexpr std::array kTypes = {&kContourKv, &kKvZap, &kRkv, &kStreaming};
+constexpr std::array kTypes = {&kCompactor, &kContourKv, &kKvZap, &kRkv, &kStreaming};
 
 const google::protobuf::FieldDescriptor* FieldOf(const PolicyType& type) {
   return v1::Eviction::descriptor()->FindFieldByName(type.name);

@@ -30,8 +30,12 @@ Planner::Limits Capacity::StepLimits(const EngineOptions& options, bool on_gpu, 
   limits.step_tokens =
       options.max_num_batched_tokens.value_or(std::max(step_tokens, 2 * std::min(seats, 256)));
   limits.seats = std::min(seats, limits.step_tokens);
-  // R-KV's default window for every seat, and a few of the longest.
-  if (on_gpu) limits.recent_queries = 8 * limits.seats + 4 * Recording::kMostRecentQueries;
+  // A GPU sets their memory aside: R-KV's default window for every seat, and a few of the longest.
+  constexpr int kWindow = Recording::kMostRecentQueries;
+  const int64_t seated = limits.seats;
+  limits.recent_queries =
+      std::clamp<int64_t>(on_gpu ? 8 * seated + 4 * kWindow : kWindow * seated,
+                          Recording::kMostPromptQueries, std::numeric_limits<int>::max());
   return limits;
 }
 

@@ -32,6 +32,9 @@ void Runner::Submit(Step& step) {
   kernels_.Apply(patches_);
   if (!plan.chunks.empty()) transformer_.Forward(batch_, pool_, drawn_);
   ReadOutputs(step);
+  for (const Plan::Chunk& chunk : plan.chunks) {
+    if (chunk.pauses) Observe(chunk);
+  }
 
   step.lengths.resize(plan.evictions.size());
   step.eviction_seconds.resize(plan.evictions.size());
@@ -68,7 +71,7 @@ void Runner::Carry(const Plan::Move& move) {
   };
   switch (move.kind) {
     case Plan::Move::Kind::kCopy:
-      return kernels_.CopyPages(pool_, move.copies, request.recording.predictions);
+      return kernels_.CopyPages(pool_, move.copies, request.carries_scores());
     case Plan::Move::Kind::kSwapIn:
       return kernels_.SwapIn(std::move(request.swapped), swap_set());
     case Plan::Move::Kind::kSwapOut:
@@ -81,7 +84,7 @@ void Runner::Carry(const Plan::Move& move) {
 }
 
 RecentQueries Runner::RecentOf(Request& request) {
-  const int count = request.recording.recent_queries;
+  const int count = request.kept_queries();
   if (count > 0 && !request.recent_queries) {
     request.recent_queries = kernels_.Borrow(count * position_bytes_);
   }
@@ -91,6 +94,10 @@ RecentQueries Runner::RecentOf(Request& request) {
 Cells Runner::Mirrored(Request& request, Cells cells) {
   cells.mirror = request.mirror.Update(request.cells, kernels_, patches_);
   return cells;
+}
+
+CacheView Runner::CacheOf(Request& request, const Cells& cells, int position) {
+  return {pool_, transformer_.heads(), Mirrored(request, cells), RecentOf(request), position};
 }
 
 void Runner::AddToBatch(const Plan::Chunk& chunk, Step& step) {
@@ -150,12 +157,17 @@ void Runner::ReadOutputs(Step& step) {
   }
 }
 
+void Runner::Observe(const Plan::Chunk& chunk) {
+  Request& request = RequestOf(chunk.sequence);
+  const CacheView cache = CacheOf(request, chunk.cells, chunk.position + chunk.count);
+  request.cut->scorer->Observe(*request.cut, cache, kernels_);
+}
+
 void Runner::Evict(Step& step, size_t index) {
   const Plan::Eviction& eviction = step.plan.evictions[index];
   Request& request = RequestOf(eviction.sequence);
   const Cut& cut = eviction.cut;
-  const CacheView cache{pool_, transformer_.heads(), Mirrored(request, eviction.cells),
-                        RecentOf(request), cut.position};
+  const CacheView cache = CacheOf(request, eviction.cells, cut.position);
   step.lengths[index].resize(cache.cells.count);
   kernels_.Time(
       [&] {
@@ -163,6 +175,7 @@ void Runner::Evict(Step& step, size_t index) {
         kernels_.Evict(cache, cut.candidates, cut.selection, step.lengths[index]);
       },
       step.eviction_seconds[index]);
+  if (!request.policy->NextCut(cut.position)) request.recent_queries.reset();
 }
 
 }  // namespace winnow

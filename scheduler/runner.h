@@ -47,9 +47,11 @@ class Runner {
   void Carry(const Plan::Move& move);
   RecentQueries RecentOf(Request& request);
   Cells Mirrored(Request& request, Cells cells);
+  CacheView CacheOf(Request& request, const Cells& cells, int position);
   void AddToBatch(const Plan::Chunk& chunk, Step& step);
   int AddOutputs(const Plan::Chunk& chunk, Step& step);
   void ReadOutputs(Step& step);
+  void Observe(const Plan::Chunk& chunk);
   void Evict(Step& step, size_t index);
 
   const Model& model_;

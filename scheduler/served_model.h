@@ -17,7 +17,9 @@ namespace winnow {
 struct ServedModel {
   static absl::StatusOr<std::unique_ptr<const ServedModel>> Load(const EngineOptions& options);
 
-  PolicyAssets assets() const { return {model.text.get(), predictor ? &*predictor : nullptr}; }
+  PolicyAssets assets() const {
+    return {model.text.get(), predictor ? &*predictor : nullptr, &model.config.rope};
+  }
 
   // The parts of the server's description that never change.
   v1::GetServerInfoResponse Describe() const;

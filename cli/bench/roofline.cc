@@ -30,7 +30,8 @@ std::vector<double> SawtoothLengths(const v1::CacheReport& cache, int prompt, in
   if (cache.eviction().has_rkv()) take(cache.eviction().rkv());
   if (cache.eviction().has_streaming()) take(cache.eviction().streaming());
 
-  const bool compressed = cache.eviction().has_contourkv() && !cache.marks().empty();
+  const bool cuts_at_marks = cache.eviction().has_contourkv() || cache.eviction().has_compactor();
+  const bool compressed = cuts_at_marks && !cache.marks().empty();
   double tail = prompt;
   tail -= compressed ? *cache.marks().rbegin() : cache.protected_tokens();
   std::vector<double> lengths(steps);

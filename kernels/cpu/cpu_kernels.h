@@ -21,6 +21,9 @@ class CpuKernels final : public HostKernels {
   using Kernels::Allocate;
   void* Allocate(size_t bytes) override { return arena_.Allocate(bytes); }
 
+  // For other work between two kernels, which threads of its own would slow down.
+  ThreadPool& pool() { return pool_; }
+
   // matmul.cc
   Matrix PackMatrix(const Matrix& host) override;
   void Embed(const Matrix& table, std::span<const uint32_t> tokens, float* out) override;

@@ -30,6 +30,10 @@ class CudaKernels final : public Kernels {
  public:
   CudaKernels(const Options& options, std::unique_ptr<Libraries> libraries);
 
+  // For LibTorch, to queue work between two kernels.
+  int device() const { return options_.device; }
+  cudaStream_t stream() const { return stream_.get(); }
+
   // cuda_kernels.cu
   std::string Name() const override;
   bool IsHost() const override { return false; }

@@ -12,6 +12,7 @@
 #include <new>
 #include <tuple>
 
+#include "kernels/cuda/cuda_kernels.h"
 #include "kernels/cuda/libraries.h"
 #include "kernels/cuda/stream.h"
 #include "model/cuda/gpu.h"
@@ -19,13 +20,24 @@
 namespace winnow {
 namespace {
 
+template <typename Call>
+void OnStream(c10::DeviceIndex device, cudaStream_t stream, const Call& call) try {
+  const c10::InferenceMode no_autograd;
+  const c10::cuda::CUDAStreamGuard guard(c10::cuda::getStreamFromExternal(stream, device));
+  call();
+} catch (const c10::OutOfMemoryError&) {
+  throw std::bad_alloc();
+} catch (const c10::Error& error) {
+  gpu::Die(error.what_without_backtrace());
+}
+
 class TorchLibraries final : public gpu::Libraries {
  public:
   explicit TorchLibraries(int device) : device_(at::kCUDA, static_cast<c10::DeviceIndex>(device)) {}
 
   // With dense operands and a given result it allocates nothing, once cuBLAS has its workspace.
   void Multiply(const Product& product, cudaStream_t stream) override {
-    OnStream(stream, [&] {
+    OnStream(device_.index(), stream, [&] {
       at::Tensor out = View(product.out, {product.rows, product.outputs}, at::kFloat);
       at::mm_out(out, View(product.in, {product.rows, product.inputs}, at::kBFloat16),
                  View(product.weights, {product.outputs, product.inputs}, at::kBFloat16).t(),
@@ -35,7 +47,7 @@ class TorchLibraries final : public gpu::Libraries {
 
   // Unlike scaled_dot_product_attention, this aligns its causal mask bottom-right.
   Attended Attend(const Attention& all, cudaStream_t stream) override {
-    OnStream(stream, [&] {
+    OnStream(device_.index(), stream, [&] {
       const auto entries = [&](const uint16_t* data) {
         return View(data, {all.total_keys, 1, all.dim}, at::kBFloat16);
       };
@@ -65,18 +77,6 @@ class TorchLibraries final : public gpu::Libraries {
         .make_tensor();
   }
 
-  template <typename Call>
-  void OnStream(cudaStream_t stream, const Call& call) const try {
-    const c10::InferenceMode no_autograd;
-    const c10::cuda::CUDAStreamGuard guard(
-        c10::cuda::getStreamFromExternal(stream, device_.index()));
-    call();
-  } catch (const c10::OutOfMemoryError&) {
-    throw std::bad_alloc();
-  } catch (const c10::Error& error) {
-    gpu::Die(error.what_without_backtrace());
-  }
-
   at::Device device_;
   at::Tensor out_;
   at::Tensor log_sums_;
@@ -90,6 +90,11 @@ std::unique_ptr<Kernels> OpenGpu(const gpu::Options& options) {
   // Tensors over our own memory would never make LibTorch set its allocator up.
   at::globalContext().lazyInitDevice(at::kCUDA);
   return gpu::MakeKernels(options, std::make_unique<TorchLibraries>(options.device));
+}
+
+void RunOnGpu(Kernels& kernels, const std::function<void(std::optional<int>)>& work) {
+  const auto& own = static_cast<gpu::CudaKernels&>(kernels);
+  OnStream(static_cast<c10::DeviceIndex>(own.device()), own.stream(), [&] { work(own.device()); });
 }
 
 }  // namespace winnow

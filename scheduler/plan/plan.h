@@ -18,7 +18,7 @@ struct Plan {
     Kind kind;
     Sequence* sequence;
     std::vector<PageId> pages;     // of a swap
-    std::vector<PageCopy> copies;  // with scores only if the sequence records predictions
+    std::vector<PageCopy> copies;  // with scores only if the sequence carries_scores()
   };
 
   struct Chunk {
@@ -30,6 +30,7 @@ struct Plan {
     const Replay* replay;  // null for the sequence's own tokens
     int replayed;          // tokens of `replay` before this chunk
     bool samples;
+    bool pauses;  // it ends at one of the next cut's pauses
     Footprint after;
   };
 

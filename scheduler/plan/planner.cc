@@ -12,7 +12,7 @@ using State = Sequence::State;
 using MoveKind = Plan::Move::Kind;
 
 int64_t SwapPages(const Sequence& sequence) {
-  return sequence.cells.pages() + sequence.record_pages;
+  return sequence.cells.pages() + (sequence.cut ? sequence.record_pages : 0);
 }
 
 bool Decoding(const Sequence* sequence) { return sequence->ready() == 1; }
@@ -72,7 +72,7 @@ void Planner::Admit(Plan& plan) {
     const int64_t peak = hit ? forecast_.PeakPages(sequence, *hit) : forecast_.PeakPages(sequence);
     unpromised -= std::min(peak, pool_.total()) - in_use.for_good;
     const int spare_queries = limits_.recent_queries - recent_queries_;
-    if (unpromised < 0 || sequence.recording.recent_queries > spare_queries) return;
+    if (unpromised < 0 || sequence.kept_queries() > spare_queries) return;
     spare_words -= hit ? TableWords(hit->cells) : 0;
     if (hit && spare_words < 0 && !running_.empty()) return;
     short_of_tokens_ = !HasTokensFor(sequence);
@@ -111,7 +111,7 @@ void Planner::Seat(Sequence& sequence, Plan& plan) {
   sequence.state = State::kRunning;
   sequence.seat = free_seats_.back();
   free_seats_.pop_back();
-  recent_queries_ += sequence.recording.recent_queries;
+  recent_queries_ += sequence.kept_queries();
   ++counts_.admissions;
   if (sequence.lineage && sequence.preemptions == 0) {
     counts_.reuse_queries += sequence.prompt_length;
@@ -210,6 +210,7 @@ bool Planner::SharesMost(const Sequence& sequence) const {
 void Planner::PreemptLowest(Plan& plan) {
   Sequence& victim = *running_.back();
   running_.pop_back();
+  Unseat(victim);
   // Swapping would bring shared pages back as a copy.
   if (swapped_pages_ + SwapPages(victim) <= limits_.swap_pages && !SharesMost(victim)) {
     swapped_pages_ += SwapPages(victim);
@@ -224,7 +225,6 @@ void Planner::PreemptLowest(Plan& plan) {
     AddMove(plan, {MoveKind::kDiscard, &victim});
   }
   WakeFollowers(victim);
-  Unseat(victim);
   ++victim.preemptions;
   ++counts_.preemptions;
   victim.state = State::kWaiting;
@@ -238,6 +238,8 @@ void Planner::Schedule(Sequence& sequence, int tokens, Plan& plan) {
   ++sequence.steps_in_flight;
   const int computed = sequence.computed + (replays.empty() ? tokens : 0);
   const bool samples = replays.empty() && computed == sequence.known;
+  const bool pauses =
+      replays.empty() && sequence.cut && std::ranges::binary_search(sequence.cut->pauses, computed);
   plan.chunks.push_back({.sequence = &sequence,
                          .seat = sequence.seat,
                          .cells = sequence.cells.view(),
@@ -246,6 +248,7 @@ void Planner::Schedule(Sequence& sequence, int tokens, Plan& plan) {
                          .replay = replays.empty() ? nullptr : replays.data(),
                          .replayed = sequence.replayed,
                          .samples = samples,
+                         .pauses = pauses,
                          .after = {computed, sequence.cells.pages(), sequence.peak_pages}});
   if (replays.empty()) {
     sequence.computed = computed;
@@ -276,6 +279,7 @@ void Planner::Complete(const Plan& plan, const CutLengths& lengths) {
     sequence.progress.cut_open = false;
     ++sequence.progress.epoch;
     sequence.cut = sequence.policy->NextCut(cut.position);
+    if (!sequence.cut) recent_queries_ -= sequence.recording.recent_queries;
   }
   const auto land = [&](const auto& work) {
     for (const auto& item : work) {
@@ -321,7 +325,7 @@ void Planner::Release(Sequence& sequence) {
 void Planner::Unseat(Sequence& sequence) {
   if (sequence.seat < 0) return;
   free_seats_.push_back(std::exchange(sequence.seat, -1));
-  recent_queries_ -= sequence.recording.recent_queries;
+  recent_queries_ -= sequence.kept_queries();
 }
 
 }  // namespace winnow

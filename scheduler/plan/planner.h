@@ -22,7 +22,7 @@ class Planner {
     int step_tokens = 0;
     int seats = 0;  // at most `step_tokens`, so that every running sequence has its token
     int64_t swap_pages = 0;
-    // Of all running sequences together; at least Recording::kMostRecentQueries.
+    // Of all running sequences together; at least as many as any one keeps.
     int recent_queries = std::numeric_limits<int>::max();
     // Of their tables, which a GPU mirrors. Only requests that share pages can reach it.
     int64_t table_words = std::numeric_limits<int64_t>::max();

@@ -83,12 +83,17 @@ struct Sequence {
     return cut && cut->position == computed ? cut->replays : std::span<const Replay>();
   }
 
+  int kept_queries() const { return cut ? recording.recent_queries : 0; }
+  // Whether its entries have scores before the cut that reads them.
+  bool carries_scores() const { return recording.predictions || (cut && !cut->pauses.empty()); }
+
   // How many tokens it could run now, in one chunk.
   int ready() const {
     if (!due_replays().empty()) return static_cast<int>(due_replays()[0].tokens.size()) - replayed;
     // An answer's last token is never run.
     if (known == max_length || (lockstep && std::ssize(tokens) < known)) return 0;
-    return std::min({known, cut ? cut->position : known, progress.stop.value_or(known)}) - computed;
+    const int stop = cut ? cut->StopAfter(computed) : known;
+    return std::min({known, stop, progress.stop.value_or(known)}) - computed;
   }
 
   // It has run its cut's position and replays, and sits out until the new lengths are read.
@@ -99,7 +104,7 @@ struct Sequence {
   int max_length;  // the prompt and the longest answer
   std::unique_ptr<const Policy> policy;
   Recording recording;
-  int64_t record_pages = 0;        // the room that its recent queries take in swap
+  int64_t record_pages = 0;        // the room that its kept queries take in swap, if it has a cut
   std::optional<Lineage> lineage;  // without one, it neither reuses nor leaves anything
   std::vector<TokenId> tokens;     // the prompt, and the answer as far as the host has read it
   bool lockstep = false;           // it runs no token that the host has not read

@@ -33,6 +33,7 @@ TEST(Summarize, SaysWhyNothingWasEvicted) {
   EXPECT_THAT(why("streaming:budget=32,buffer=8", 70), HasSubstr("70 of the 100 tokens are prot"));
   EXPECT_THAT(why("rkv:budget=99,buffer=1"), HasSubstr("whole page"));
   EXPECT_THAT(why("contourkv:budget=512", 20), HasSubstr("context's 70 tokens fit"));
+  EXPECT_THAT(why("compactor:budget=512", 20), HasSubstr("fit Compactor's budget"));
   EXPECT_THAT(why("contourkv", 95, 20), HasSubstr("--context"));
   EXPECT_THAT(why("kvzap:threshold=-9,window=128"), HasSubstr("window of 128"));
   EXPECT_THAT(why("kvzap:threshold=-9,window=16"), HasSubstr("threshold of -9"));

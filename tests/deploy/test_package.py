@@ -45,6 +45,7 @@ def test_the_package_serves_every_policy_by_itself(package, tmp_path):
         server.wait_until(lambda: fetch(f"http://127.0.0.1:{http_port}/ready")[0] == 200)
         for eviction in [
             "none",
+            "compactor",
             "contourkv",
             "kvzap:budget=48,window=16",
             "rkv:budget=48,buffer=16,protect=none",

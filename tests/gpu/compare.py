@@ -41,6 +41,7 @@ EVICTIONS = (
     "contourkv:budget=24",
     "contourkv:budget=24,score=reconstruction_plus",
     "contourkv:budget=24,score=window,allocation=uniform+rkv:budget=12,buffer=4",
+    "compactor:budget=24,chunk=32",
     "kvzap:threshold=0.5,window=8,buffer=8",
     "kvzap:budget=24,window=8,buffer=8",
 )

@@ -58,6 +58,10 @@ def contourkv(protect=None, **fields):
     return policy("contourkv", protect, **fields)
 
 
+def compactor(protect=None, **fields):
+    return policy("compactor", protect, **fields)
+
+
 def kvzap(protect=None, **fields):
     return policy("kvzap", protect, **{"window": 16, "buffer": 16} | fields)
 
@@ -107,6 +111,13 @@ EVICTING = {
     "contourkv-first-cut-at-second-mark": Case(turns(QUESTION, document(45)), contourkv("NONE")),
     "contourkv-then-rkv": Case(context(29), contourkv() | rkv(budget=24, buffer=8), 70),
     "contourkv-uncut-then-rkv": Case(context(2), contourkv() | rkv(budget=16, buffer=8), 70),
+    "compactor": Case(context(29), compactor()),
+    "compactor-raw": Case(text(300), compactor(keep=0.3, chunk=50, sketch=16, blending=0.2)),
+    "compactor-pauses-at-its-cut": Case(text(150, 136), compactor(budget=40, window=0, chunk=64)),
+    "compactor-shrinks-its-ends": Case(context(15), compactor("NONE", budget=21, window=30)),
+    "compactor-sinks-past-protected": Case(context(29), compactor(sinks=40, chunk=100)),
+    "compactor-several-marks": Case(THREE_TURNS, compactor()),
+    "compactor-first-cut-at-second-mark": Case(turns(QUESTION, document(45)), compactor("NONE")),
     "kvzap-defaults": Case(text(370), {"kvzap": {}}),
     "kvzap-threshold": Case(text(150), kvzap(threshold=-3.5)),
     "kvzap-as-published": Case(text(150), kvzap(sinks=0, buffer=1)),
@@ -128,6 +139,8 @@ UNTOUCHED = {
     "contourkv-short-context": Case(text(65), contourkv()),
     "contourkv-keep-1": Case(text(150), contourkv(keep=1)),
     "contourkv-protected": Case(text(150), contourkv("PROMPT")),
+    "compactor-short-context": Case(text(65), compactor()),
+    "compactor-protected": Case(text(150), compactor("PROMPT")),
     "kvzap-threshold": Case(text(150), kvzap(threshold=-100)),
     "kvzap-budget": Case(text(150), kvzap(budget=189)),
 }
@@ -137,6 +150,7 @@ ONE_OF_EACH = {
     "rkv": Case(text(90), rkv(), 10),
     "contourkv": Case(context(10), contourkv("NONE", budget=48), 10),
     "contourkv-plus": Case(context(10), contourkv(budget=48, score=PLUS), 10),
+    "compactor": Case(context(10), compactor(budget=48, chunk=100), 10),
     "kvzap": Case(text(90), kvzap(threshold=-4), 10),
 }
 

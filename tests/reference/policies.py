@@ -33,7 +33,7 @@ class Request:
     protected: int
     untouched: int  # How many positions R-KV and Streaming leave alone.
     predictor: object
-    holders: torch.Tensor | None  # The server's count of cells for each position; see ContourKv.
+    holders: torch.Tensor | None  # The server's count of cells for each position; see AtMarks.
 
     def is_cut_point(self, point, every):
         """Apart from marks: each step from the prompt's end on, and the multiples of `every`."""
@@ -77,13 +77,13 @@ class RKv(Streaming):
 
 
 @dataclass
-class ContourKv:
+class AtMarks:
+    """Cuts each context to a budget of its own, by the `ranking` that a subclass gives."""
+
     request: Request
     keep: float = 0.25
     budget: int | None = None
-    window: int = 32
-    allocation: str = "ALLOCATION_ADAPTIVE"
-    score: str = "SCORE_RECONSTRUCTION"
+    allocation: str = "ALLOCATION_UNIFORM"
 
     def __post_init__(self):
         self.start = self.request.protected  # Where the context that is not yet cut starts.
@@ -97,9 +97,32 @@ class ContourKv:
 
     def cut(self, cache):
         at_stake = slice(self.start, cache.length)
+        share = self.share(cache.length - self.start)
+        ranking = self.ranking(cache, share, first=self.start == self.request.protected)
+        kept = self.select(ranking, share)
+        if self.request.holders is not None:
+            # Among thousands of scores, those on either side of the cut can differ by less than
+            # rounding. Those, and only those, fall the way that they fell in the server.
+            leaning = (self.request.holders[at_stake] - kept.sum((0, 1))).sign()
+            kept = self.select(self.nudged(ranking, leaning * SCORE_TOLERANCE / 2), share)
+        cache.kept[..., at_stake] = kept
+        self.start = cache.length
+
+    def select(self, ranking, share):
+        cells = ranking.flatten(0, 1)
+        if self.allocation == "ALLOCATION_UNIFORM":
+            return torch.stack([best(cell, share) for cell in cells]).view_as(ranking)
+        return best(cells, len(cells) * share).view_as(ranking)
+
+
+@dataclass
+class ContourKv(AtMarks):
+    window: int = 32
+    allocation: str = "ALLOCATION_ADAPTIVE"
+    score: str = "SCORE_RECONSTRUCTION"
+
+    def ranking(self, cache, share, *, first):
         length = cache.length - self.start
-        share = self.share(length)
-        first = self.start == self.request.protected
         prefix, _ = cache.model.prefix_and_suffix()
         skipped = len(prefix) if self.start == 0 and cache.tokens[: len(prefix)] == prefix else 0
 
@@ -114,21 +137,31 @@ class ContourKv:
         if first:
             ranking[..., : min(max(skipped, 4 - self.start), share // 4)] = torch.inf
         ranking[..., length - min(self.window, share // 4) :] = torch.inf
+        return ranking
 
-        kept = self.select(ranking, share)
-        if self.request.holders is not None:
-            # Among thousands of scores, those on either side of the cut can differ by less than
-            # rounding. Those, and only those, fall the way that they fell in the server.
-            leaning = (self.request.holders[at_stake] - kept.sum((0, 1))).sign()
-            kept = self.select(ranking * (1 + leaning * SCORE_TOLERANCE / 2), share)
-        cache.kept[..., at_stake] = kept
-        self.start = cache.length
+    def nudged(self, ranking, amount):
+        return ranking * (1 + amount)
 
-    def select(self, ranking, share):
-        cells = ranking.flatten(0, 1)
-        if self.allocation == "ALLOCATION_UNIFORM":
-            return torch.stack([best(cell, share) for cell in cells]).view_as(ranking)
-        return best(cells, len(cells) * share).view_as(ranking)
+
+@dataclass
+class Compactor(AtMarks):
+    sinks: int = 8
+    window: int = 4
+    chunk: int = 256
+    sketch: int = 48
+    blending: float | None = None
+
+    def ranking(self, cache, share, *, first):
+        head = min(max(self.sinks - self.start, 0), share // 4) if first else 0
+        tail = min(self.window, share // 4)
+        evicted = 1 - share / (cache.length - self.start)
+        blending = evicted if self.blending is None else self.blending
+        scored = slice(self.start + head, cache.length - tail)
+        ranking = scores.compactor(cache, scored, self.chunk, self.sketch, blending)
+        return torch.nn.functional.pad(ranking, (head, tail), value=torch.inf)
+
+    def nudged(self, ranking, amount):
+        return ranking + amount  # These scores are in standard deviations, around 0.
 
 
 @dataclass
@@ -163,7 +196,13 @@ class KvZap:
             cache.kept[..., at_stake] &= best(cells, len(cells) * self.budget).view_as(ranking)
 
 
-POLICIES = {"contourkv": ContourKv, "kvzap": KvZap, "rkv": RKv, "streaming": Streaming}
+POLICIES = {
+    "compactor": Compactor,
+    "contourkv": ContourKv,
+    "kvzap": KvZap,
+    "rkv": RKv,
+    "streaming": Streaming,
+}
 
 
 def protected_tokens(prompt, eviction):

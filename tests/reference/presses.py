@@ -1,4 +1,4 @@
-"""kvpress's KVzip and KVzap, run on a dense.Model's transformers module."""
+"""kvpress's KVzip, KVzap and Compactor, run on a dense.Model's transformers module."""
 
 import kvpress
 import torch
@@ -18,6 +18,23 @@ def kvzip_scores(model, context, *, plus):
         cache = transformers.DynamicCache()
         model.module.model(input_ids=torch.tensor([context]), past_key_values=cache)
     return scores[0]
+
+
+def compactor_scores(model, context, **settings):
+    """[L, H, positions]. Each layer draws the sketch that winnow does."""
+    scores = []
+
+    class Seeded(kvpress.CompactorPress):
+        def score(self, module, *arguments):
+            with torch.random.fork_rng():
+                torch.manual_seed(module.layer_idx)
+                scores.append(super().score(module, *arguments))
+            return scores[-1]
+
+    with Seeded(**settings)(model.module):
+        cache = transformers.DynamicCache()
+        model.module.model(input_ids=torch.tensor([context]), past_key_values=cache)
+    return torch.cat(scores)
 
 
 def kvzap_kept(model, tokens, mark, predictor_folder, threshold, window):

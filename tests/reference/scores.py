@@ -73,6 +73,41 @@ def window(cache, start):
     return scores
 
 
+def compactor(cache, scored, chunk, sketch, blending):
+    """Compactor's score for the slice of positions `scored`: [L, H, positions]."""
+    ranking = []
+    for layer in range(len(cache.kept)):
+        attention = _chunk_attention(cache, layer, scored, chunk)
+        lengths = cache.trace.values[layer, :, scored].norm(dim=-1)
+        smooth = functional.avg_pool1d(attention * lengths, 3, stride=1, padding=1)
+        leverage = _leverage(cache, layer, scored, sketch)
+        ranking.append(blending * _standardized(leverage).float() + _standardized(smooth))
+    return torch.stack(ranking)
+
+
+def _standardized(values):
+    return (values - values.mean()) / values.std().clamp_min(1e-6)
+
+
+def _chunk_attention(cache, layer, scored, chunk):
+    length = scored.stop - scored.start
+    zeros = (0, 0, 0, -length % chunk)
+    queries = functional.pad(cache.trace.queries[layer, ..., scored, :], zeros).split(chunk, -2)
+    keys = functional.pad(cache.trace.keys[layer, :, None, scored], zeros).split(chunk, -2)
+    received = [(q @ k.mT).softmax(-1).sum(-2) for q, k in zip(queries, keys, strict=True)]
+    return torch.cat(received, -1).mean(1)[:, :length]
+
+
+def _leverage(cache, layer, scored, size):
+    _, heads, _, d = cache.model.shape
+    attention = cache.model.layers[layer].self_attn
+    keys = attention.k_proj(cache.trace.inputs[layer, scored]).view(-1, heads, d).transpose(0, 1)
+    keys = getattr(attention, "k_norm", lambda same: same)(keys).double()
+    sketch = torch.randn(heads, d, size, generator=torch.Generator().manual_seed(layer))
+    x = (keys - keys.mean(1, keepdim=True)) @ sketch.double() / size**0.5
+    return (x @ (x.mT @ x + 1e-2 * torch.eye(size)).inverse() * x).sum(-1)
+
+
 def rkv(queries, keys, mix_lambda):
     """R-KV's score for the oldest n - w of one cell's keys [n, d], given queries [G, w, d]."""
     n, w = len(keys), queries.shape[1]

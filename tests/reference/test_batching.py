@@ -1,5 +1,8 @@
 """What is evicted depends on the request alone: not on its batch, its chunks or a preemption."""
 
+import contextlib
+from pathlib import Path
+
 import pytest
 
 import cases
@@ -15,6 +18,7 @@ MIXED = [
     "rkv-window-64",
     "kvzap-threshold",
     "contourkv-window",
+    "compactor-raw",
     "rkv-during-prefill",
     "contourkv-plus-uniform",
     "kvzap-budget-during-prefill",
@@ -88,7 +92,7 @@ def test_preemption_in_mid_prefill_and_mid_replay(small, swap):
     flags = (*FLOAT32, "--kv-cache", "1152KiB", "--swap", swap, "--max-num-batched-tokens", 2)
     grower = oracle.request(prompts.raw([300]), {}, 460)
     with Server(small, *flags) as server:
-        for length, eviction in [(480, {}), (250, {"contourkv": {}})]:
+        for length, eviction in [(480, {}), (250, {"contourkv": {}}), (480, {"compactor": {}})]:
             prompt = prompts.raw(prompts.distinct_tokens(length))
             fields = oracle.request(prompt, eviction, 3, prompt_logprobs=0)
             response = server.start_together(grower, fields)[1].result()
@@ -98,10 +102,26 @@ def test_preemption_in_mid_prefill_and_mid_replay(small, swap):
 
 def test_chunks_threads_and_neighbours_change_no_bit(small, model):
     prompt = prompts.raw_prose(model, 400)
-    fields = oracle.request(prompt, {"contourkv": {}, "rkv": {"budget": 16, "buffer": 8}}, 40)
+    evictions = [{"contourkv": {}, "rkv": {"budget": 16, "buffer": 8}}, {"compactor": {}}]
+    requests = [oracle.request(prompt, eviction, 40) for eviction in evictions]
     with Server(small, "--kv-cache", "8MiB", "--threads", 1) as server:
-        alone = server.generate(**fields)
+        alone = [server.generate(**fields) for fields in requests]
     flags = ("--kv-cache", "8MiB", "--threads", 3, "--max-num-batched-tokens", 23)
     with Server(small, *flags) as server:
-        for stream in server.start_together(fields, fields, fields):
-            assert stream.result().logprobs == alone.logprobs
+        for stream, wanted in zip(server.start_together(*requests * 3), alone * 3, strict=True):
+            assert stream.result().logprobs == wanted.logprobs
+
+
+def test_compactor_starts_no_thread(small, model):
+    prompt = prompts.raw_prose(model, 400)
+    with Server(small, "--kv-cache", "8MiB", "--threads", 2, OMP_NUM_THREADS="4") as server:
+
+        def threads_after(eviction):
+            server.generate(**oracle.request(prompt, eviction, 1))
+            names = []
+            for task in Path(f"/proc/{server.process.pid}/task").iterdir():
+                with contextlib.suppress(OSError):  # gRPC's come and go, under names of their own.
+                    names.append((task / "comm").read_text())
+            return names.count("winnow\n")
+
+        assert 2 < threads_after({}) == threads_after({"compactor": {}})

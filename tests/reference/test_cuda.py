@@ -37,6 +37,7 @@ EVICTIONS = {
         "contourkv": {"budget": 24, "score": "SCORE_WINDOW", "allocation": "ALLOCATION_UNIFORM"},
         "rkv": {"budget": 12, "buffer": 4},
     },
+    "compactor": {"compactor": {"budget": 24, "chunk": 32}},
     "kvzap": {"kvzap": {"threshold": -3.5, "window": 8, "buffer": 8}},
     "kvzap-budget": {"kvzap": {"budget": 24, "window": 8, "buffer": 8}},
 }

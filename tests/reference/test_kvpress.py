@@ -69,6 +69,47 @@ class TestKvzip:
         assert compared >= len(cells) * (length - prompt.task - 1)
 
 
+@pytest.mark.parametrize(
+    ("name", "length", "fields", "settings"),
+    [
+        ("smollm2", 300, {}, {}),
+        ("qwen3", 140, {"chunk": 64}, {"chunk_size": 64}),  # No padding; YaRN and a norm of keys.
+        (
+            "small",
+            1200,  # More keys than are read at once.
+            {"sinks": 3, "window": 0, "sketch": 20, "blending": 2},
+            {"sink_size_start": 3, "sink_size_end": 0, "sketch_dimension": 20, "blending": 2},
+        ),
+    ],
+    ids=["defaults", "whole-chunks", "long"],
+)
+def test_compactor(name, length, fields, settings):
+    folder = checkpoints.model_folder(name)
+    model = dense.load(folder)
+    prompt = prompts.raw_prose(model, length + 1)
+    context, budget = prompt.tokens[:length], length // 4
+    expected = presses.compactor_scores(model, context, compression_ratio=0.75, **settings)
+    # Scores are in standard deviations, so near 0 the tolerance is absolute.
+    tolerance = {"rtol": policies.SCORE_TOLERANCE, "atol": policies.SCORE_TOLERANCE}
+
+    eviction = cases.compactor(budget=budget, **fields)
+    (policy,) = policies.make(prompt, eviction)
+    reference = policy.ranking(policies.run(model, context, []), budget, first=True)
+    scored = reference[0, 0].isfinite()
+    assert (~scored).sum() == policy.sinks + policy.window
+    torch.testing.assert_close(reference[..., scored], expected[..., scored], **tolerance)
+
+    _, cells = probe(prompt, eviction, 1, folder)
+    for cell, theirs in zip(cells, expected.flatten(0, 1), strict=True):
+        assert cell["positions"][budget:] == [length]
+        kept, ours = (torch.tensor(cell[key][:budget]) for key in ("positions", "scores"))
+        torch.testing.assert_close(ours[scored[kept]], theirs[kept][scored[kept]], **tolerance)
+        # It kept the best, near ties aside. kvpress gives both ends the highest score.
+        torch.testing.assert_close(
+            theirs[kept].sort(descending=True).values, theirs.topk(budget).values, **tolerance
+        )
+
+
 @pytest.mark.parametrize(("name", "kind"), [("smollm2", "linear"), ("small", "mlp")])
 class TestKvzap:
     EVICTION = cases.kvzap(threshold=-4, window=16, sinks=0, buffer=1)

@@ -24,7 +24,7 @@ from server import (
     wait_until,
 )
 
-POLICIES = {"none", "rkv", "contourkv", "contourkv+rkv", "kvzap", "streaming"}
+POLICIES = {"none", "rkv", "compactor", "contourkv", "contourkv+rkv", "kvzap", "streaming"}
 SECRET = "Swordfish"
 
 

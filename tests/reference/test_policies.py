@@ -28,6 +28,7 @@ def test_equals_masked_dense_attention(server, model, name):
         "streaming-during-prefill",
         "rkv-during-prefill",
         "contourkv-context-tokens",
+        "compactor-pauses-at-its-cut",
         "kvzap-budget-during-prefill",
     ],
 )
@@ -98,6 +99,8 @@ def test_equal_scores_keep_the_newest(small, model, random_predictor):
                 "score": "SCORE_RECONSTRUCTION",
             },
         ),
+        # The default of `blending` follows from each context's length.
+        ("compactor", {"keep": 0.25, "sinks": 8, "window": 4, "chunk": 256, "sketch": 48}),
         (
             "kvzap",
             {"threshold": -3.75, "window": 128, "sinks": 4, "buffer": 128, "during_prefill": False},

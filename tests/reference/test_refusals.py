@@ -31,6 +31,18 @@ BAD_EVICTIONS = [
     ({"contourkv": {"allocation": 9}}, "allocation"),
     ({"contourkv": {"score": 9}}, "score"),
     ({"contourkv": {}, "rkv": {"buffer": 0}}, "buffer 1"),
+    ({"compactor": {}, "rkv": {}}, "compactor rkv"),
+    ({"compactor": {"budget": 100, "keep": 0.5}}, "compactor budget keep"),
+    ({"compactor": {"keep": 0}}, "compactor.keep 1"),
+    ({"compactor": {"sinks": -1}}, "sinks"),
+    ({"compactor": {"window": -1}}, "window"),
+    ({"compactor": {"chunk": 0}}, "chunk 512"),
+    ({"compactor": {"chunk": 513}}, "chunk 512"),
+    ({"compactor": {"sketch": 0}}, "sketch 256"),
+    ({"compactor": {"sketch": 257}}, "sketch 256"),
+    ({"compactor": {"blending": -1}}, "blending 0"),
+    ({"compactor": {"blending": "Infinity"}}, "blending 1000"),
+    ({"compactor": {"blending": "NaN"}}, "blending"),
     ({"kvzap": {"budget": 500, "threshold": -3}}, "budget threshold"),
     ({"kvzap": {"budget": 132}}, "budget"),
     ({"kvzap": {"buffer": 0}}, "buffer 1"),
@@ -109,6 +121,9 @@ def test_bad_request(server, fields, words):
         {"contourkv": {"budget": 1}},
         {"contourkv": {"budget": 2**31 - 1, "window": 2**31 - 1}},
         {"contourkv": {"keep": 1e-300}},
+        {"compactor": {"budget": 1, "chunk": 512, "sketch": 256}},
+        {"compactor": {"budget": 88, "chunk": 1, "sketch": 1, "blending": 0}},
+        {"compactor": {"sinks": 2**31 - 1, "window": 2**31 - 1, "blending": 1000}},
     ],
     ids=str,
 )
@@ -118,7 +133,7 @@ def test_the_edge_of_each_limit_is_served(server, model, eviction):
     oracle.check(server, prompt, eviction, response)
 
 
-@pytest.mark.parametrize("inside", ["", "rkv", "contourkv", "kvzap", "streaming"])
+@pytest.mark.parametrize("inside", ["", "rkv", "compactor", "contourkv", "kvzap", "streaming"])
 def test_an_unknown_eviction_field_on_the_wire(server, inside):
     request = json_format.ParseDict(HELLO, api.GenerateRequest())
     message = getattr(request.eviction, inside) if inside else request.eviction

@@ -17,6 +17,7 @@ EVICTIONS = {
     "contourkv": cases.contourkv(),
     "contourkv-window": cases.contourkv(score=cases.WINDOW),
     "contourkv-then-rkv": cases.contourkv() | cases.rkv(budget=16, buffer=8),
+    "compactor": cases.compactor(chunk=64),
     "kvzap": cases.kvzap(threshold=-3.5),
     "kvzap-budget": cases.kvzap(budget=48),
 }
@@ -82,7 +83,10 @@ def test_a_chat_that_branches_and_is_edited(ask, eviction):
     start = ask(eviction, messages=turns(*opening[:3]))
     for last in ("And then?", prose(9, 2)):
         branch = ask(eviction, messages=turns(*opening, last))
-        assert branch.usage.cached_tokens >= start.usage.prompt_tokens - queries(eviction) - 1
+        if "compactor" in eviction:  # It reads every query since its last cut.
+            assert branch.usage.cached_tokens >= start.cache.marks[0]
+        else:
+            assert branch.usage.cached_tokens >= start.usage.prompt_tokens - queries(eviction) - 1
     edited = ask(eviction, messages=turns(*opening[:2], prose(8, 3), "Go on.", "And then?"))
     assert start.cache.marks[0] <= edited.usage.cached_tokens < start.usage.prompt_tokens
 
@@ -97,6 +101,13 @@ def test_a_prompt_first_seen_under_another_policy(ask, first):
             assert cached == 0, "those pages carry no scores"
         else:
             assert cached >= mark - PAGE
+
+
+@pytest.mark.parametrize("first", ["none", "kvzap"])
+def test_compactor_picks_up_only_what_it_does_not_score(ask, first):
+    fields = {"context": prose(30), "messages": turns("Who?")}
+    ask(EVICTIONS[first], **fields)
+    assert ask(cases.compactor(sinks=37), **fields).usage.cached_tokens == 37
 
 
 @policies

@@ -32,5 +32,5 @@ def test_the_demo_shows_every_policy():
     rows = [line.split() for line in result.stdout.splitlines() if "MiB" in line and "%" in line]
     shares = {row[0].partition(":")[0]: int(row[3].rstrip("%")) for row in rows}
     assert shares.pop("none") == 100
-    assert sorted(shares) == ["contourkv", "kvzap", "rkv", "streaming"]
+    assert sorted(shares) == ["compactor", "contourkv", "kvzap", "rkv", "streaming"]
     assert max(shares.values()) < 40

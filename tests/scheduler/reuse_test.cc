@@ -25,6 +25,33 @@ std::unique_ptr<Policy> Compressing(int mark) {
   return std::make_unique<FakePolicy>(mark, 0, Selection{.quota = mark / 4 - 3}, std::vector{mark});
 }
 
+// Like Compactor: a quarter stays, and it reads the queries of all but the ends, 16 at a time.
+class Pausing final : public Policy {
+ public:
+  explicit Pausing(int mark) : mark_(mark) {
+    for (int pause = kFirst + 16; pause < mark - 2; pause += 16) pauses_.push_back(pause);
+    pauses_.push_back(mark - 2);
+  }
+
+  Recording recording() const override { return {.recent_queries = 16}; }
+
+  std::optional<Cut> NextCut(int last) const override {
+    if (last > 0) return std::nullopt;
+    return Cut{.position = mark_,
+               .candidates = {.span = mark_ - kFirst, .spared_last = 2},
+               .selection = {.quota = mark_ / 4},
+               .recent_queries = mark_ - kFirst,
+               .pauses = pauses_,
+               .maker = "pausing"};
+  }
+
+ private:
+  static constexpr int kFirst = 37;  // a state is kept there, in a page that pauses then score
+
+  int mark_;
+  std::vector<int> pauses_;
+};
+
 // Few documents, questions and policies, so that jobs often have much in common.
 Job& AddRelatedJob(Simulation& simulation, uint32_t seed, bool reuses) {
   std::mt19937 random(seed);
@@ -34,9 +61,10 @@ Job& AddRelatedJob(Simulation& simulation, uint32_t seed, bool reuses) {
   const int question = below(3);
   const Prompt prompt = Asking(document, mark, question, 1 + 23 * below(3));
   using Rule = Selection::Rule;
-  std::array<std::unique_ptr<Policy>, 7> policies = {
+  std::array<std::unique_ptr<Policy>, 8> policies = {
       std::make_unique<Policy>(),
       Compressing(mark),
+      std::make_unique<Pausing>(mark),
       std::make_unique<FakePolicy>(mark, 0, Selection{Rule::kAcrossCells, 20}, std::vector{30, 9}),
       std::make_unique<FakePolicy>(mark, 32, Selection{Rule::kThreshold, 0, 0.7F},
                                    std::vector<int>(), Recording{.predictions = true}),
@@ -150,6 +178,13 @@ TEST_P(SharedWorkload, FollowersSurviveThePreemptionOfTheirLeader) {
     alone.RunToEnd();
     EXPECT_EQ(follower.answer, wanted.answer);
   }
+}
+
+TEST_P(SharedWorkload, QueriesAreLetGoAfterTheLastCut) {
+  Simulation simulation(PagesFor(3000), {64, 8, 0, /*recent_queries=*/16}, GetParam());
+  for (int i = 0; i < 5; ++i) simulation.Add(Asking(i, 100), 200, std::make_unique<Pausing>(100));
+  simulation.RunToEnd();
+  EXPECT_EQ(simulation.peak_running(), 5);
 }
 
 INSTANTIATE_TEST_SUITE_P(OnTimeAndAStepLate, SharedWorkload, testing::Values(0, 1));

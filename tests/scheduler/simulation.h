@@ -122,7 +122,7 @@ class Simulation {
     EXPECT_LE(planner_.swapped_pages(), limits_.swap_pages);
     EXPECT_LE(planner_.cache().words(), planner_.cache().most_words());
     int queries = 0;
-    for (const Sequence* job : planner_.running()) queries += job->recording.recent_queries;
+    for (const Sequence* job : planner_.running()) queries += job->kept_queries();
     EXPECT_LE(queries, limits_.recent_queries);
     if (in_flight_.size() > lag_) Collect();
     ++steps_;
@@ -171,6 +171,7 @@ class Simulation {
       EXPECT_TRUE(seats.emplace(chunk.seat, chunk.sequence).second) << "two chunks share a seat";
       tokens += chunk.count;
       Store(chunk);
+      if (chunk.pauses) Observe(chunk);
     }
     EXPECT_LE(tokens, limits_.step_tokens);
     for (const Plan::Chunk& chunk : plan.chunks) {
@@ -194,7 +195,7 @@ class Simulation {
     }
     for (const auto [from, to] : move.copies) {
       for (int i = 0; i < kPageEntries; ++i) {
-        Page(to)[i] = {Page(from)[i].tag, job.recording.predictions ? Page(from)[i].score : 0};
+        Page(to)[i] = {Page(from)[i].tag, job.carries_scores() ? Page(from)[i].score : 0};
       }
     }
   }
@@ -223,6 +224,21 @@ class Simulation {
       if (!chunk.replay) job.queries.insert(position);
     }
     job.tokens_run += chunk.replay ? 0 : chunk.count;
+  }
+
+  // Scores the entries since the last pause, by where this one is.
+  void Observe(const Plan::Chunk& chunk) {
+    const Job& job = JobOf(chunk.sequence);
+    const int end = chunk.position + chunk.count;
+    const auto pause = std::ranges::find(job.cut->pauses, end);
+    const int begin =
+        pause == job.cut->pauses.begin() ? job.cut->position - job.cut->recent_queries : pause[-1];
+    for (int position = begin; position < end; ++position) {
+      EXPECT_TRUE(job.queries.contains(position));
+      for (int cell = 0; cell < kCells; ++cell) {
+        entries_[chunk.cells.Slot(cell, chunk.cells.Length(cell) - (end - position))].score = end;
+      }
+    }
   }
 
   uint64_t HashOf(const Cells& cells) const {

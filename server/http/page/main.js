@@ -6,7 +6,7 @@ import * as views from "./views.js";
 const { $, AnswerCard } = views;
 
 // The defaults suit thousands of tokens. These let a page of text be cut too.
-const SETTINGS = { kvzap: ",window=32", contourkv: "", rkv: ",buffer=16", streaming: ",buffer=16" };
+const SETTINGS = { kvzap: ",window=32", rkv: ",buffer=16", streaming: ",buffer=16" };
 const LEAST_BUDGET = 40; // Tokens; more than any of those windows.
 const MAX_TOKENS = 96;
 const POLL_MS = { asking: 200, idle: 1000 };
@@ -66,7 +66,7 @@ async function compare(signal) {
   $(".answers").scrollIntoView({ block: "nearest" });
   const texts = await api.tokenTexts(prompt, signal);
   const budget = Math.max(LEAST_BUDGET, Math.round(share * texts.length));
-  const eviction = `${policy}:budget=${budget}${SETTINGS[policy]}`;
+  const eviction = `${policy}:budget=${budget}${SETTINGS[policy] ?? ""}`;
 
   // In turn, and with salts of their own, so that neither slows the other nor reuses its work.
   const request = { ...prompt, eviction, cache_details: true, cache_salt: "page-evicted" };

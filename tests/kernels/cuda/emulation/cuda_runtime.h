@@ -159,7 +159,9 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream);
 
 namespace emulation {
 void Launch(const cudaLaunchConfig_t& config, std::function<void()> thread);
-}
+// Queues `work`, which may touch the device's memory, and waits for it.
+void RunInQueue(cudaStream_t stream, std::function<void()> work);
+}  // namespace emulation
 
 template <typename... Parameters>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),

@@ -136,6 +136,11 @@ void Launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
   });
 }
 
+void RunInQueue(cudaStream_t stream, std::function<void()> work) {
+  Enqueue(stream, std::move(work));
+  cudaStreamSynchronize(stream);
+}
+
 }  // namespace emulation
 
 using namespace emulation;  // NOLINT(google-build-using-namespace)

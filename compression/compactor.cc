@@ -1,0 +1,178 @@
+// Compactor (Chari and Van Durme, arXiv 2507.08143), as kvpress's CompactorPress computes it: at
+// each mark, every cell keeps the entries whose keys are outliers, or that their chunk attends to.
+//
+// The schedule is ContourKV's. The sketch's seed is ours, and so is taking leverage in float64,
+// where the factorization needs no second try with more jitter.
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/avg_pool1d.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/linalg_cholesky_ex.h>
+#include <ATen/ops/linalg_solve_triangular.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <vector>
+
+#include "compression/layer_tensors.h"
+#include "compression/mark_schedule.h"
+#include "compression/policy_type.h"
+#include "model/status.h"
+
+namespace winnow {
+namespace {
+
+constexpr double kJitter = 1e-2;
+constexpr int kKeysAtOnce = 1024;  // of a cell; it bounds the scratch
+
+absl::Status Resolve(v1::Eviction& eviction, const PolicyAssets& /*assets*/) {
+  v1::Compactor& own = *eviction.mutable_compactor();
+  RETURN_IF_ERROR(ResolveKeepOrBudget(own, "compactor"));
+  if (!own.has_sinks()) own.set_sinks(8);
+  if (!own.has_window()) own.set_window(4);
+  if (!own.has_chunk()) own.set_chunk(256);
+  if (!own.has_sketch()) own.set_sketch(48);
+  RETURN_IF_ERROR(Require(own.sinks() >= 0, "compactor.sinks", "at least 0", own.sinks()));
+  RETURN_IF_ERROR(Require(own.window() >= 0, "compactor.window", "at least 0", own.window()));
+  RETURN_IF_ERROR(Require(own.chunk() >= 1 && own.chunk() <= Recording::kMostPromptQueries,
+                          "compactor.chunk", "from 1 to 512", own.chunk()));
+  RETURN_IF_ERROR(Require(own.sketch() >= 1 && own.sketch() <= 256, "compactor.sketch",
+                          "from 1 to 256", own.sketch()));
+  return Require(own.blending() >= 0 && own.blending() <= 1000, "compactor.blending",
+                 "from 0 to 1000", own.blending());
+}
+
+std::vector<Positions> Split(Positions all, int size) {
+  std::vector<Positions> parts;
+  for (int begin = all.begin; begin < all.end; begin += size) {
+    parts.push_back({begin, std::min(begin + size, all.end)});
+  }
+  return parts;
+}
+
+// Over all of a layer's cells together.
+at::Tensor Standardized(const at::Tensor& scores) {
+  return scores.sub(scores.mean()).div(scores.std().clamp_min(1e-6));
+}
+
+// [kv][positions]: the attention that each key gets from all of its chunk's queries, whose logits
+// are not scaled. A short chunk is filled up with queries and keys of zeros, and those take part.
+at::Tensor AttentionReceived(const LayerTensors& layer, Positions chunk, int full_size) {
+  const int padding = full_size - chunk.size();
+  const at::Tensor keys = at::constant_pad_nd(layer.Keys(chunk), {0, 0, 0, padding});
+  const at::Tensor weights = layer.Queries(chunk).flatten(1, 2).bmm(keys.mT()).softmax(2);
+  const at::Tensor received = weights.sum(1).narrow(1, 0, chunk.size()).div(layer.heads().group());
+  return received.add(static_cast<double>(padding) / full_size);  // those queries attend evenly
+}
+
+// [kv][positions]: the diagonal of X (XᵀX + jitter)⁻¹ Xᵀ, where X is the keys before RoPE, centred
+// and then sketched. With XᵀX + jitter = LLᵀ, that is the squared length of each row of X L⁻ᵀ.
+at::Tensor Leverage(const LayerTensors& layer, Positions all, const Rope& rope, int sketch_size) {
+  const int cells = layer.heads().kv;
+  const int dim = layer.heads().dim;
+  const std::vector<Positions> parts = Split(all, kKeysAtOnce);
+  const auto keys = [&](Positions part) {
+    return layer.KeysBeforeRope(part, rope).to(at::kDouble);
+  };
+
+  const at::Tensor sum = layer.ToDevice(at::zeros({cells, 1, dim}, at::kDouble));
+  const at::Tensor products = sum.new_zeros({cells, dim, dim});
+  for (const Positions part : parts) {
+    const at::Tensor some = keys(part);
+    sum.add_(some.sum(1, /*keepdim=*/true));
+    products.baddbmm_(some.mT(), some);
+  }
+  const at::Tensor mean = sum.div(all.size());
+  // The small matrices are the host's, so that every device has the same sketch.
+  const at::Tensor scatter = products.sub(mean.mT().bmm(sum)).cpu();
+  const at::Tensor sketch =
+      at::randn({cells, dim, sketch_size}, at::detail::createCPUGenerator(layer.index()))
+          .to(at::kDouble)
+          .div(std::sqrt(sketch_size));
+  const at::Tensor gram = sketch.mT().bmm(scatter).bmm(sketch);
+  gram.diagonal(0, 1, 2).add_(kJitter);
+  const at::Tensor lower = std::get<0>(at::linalg_cholesky_ex(gram));
+  const at::Tensor whitening =
+      layer.ToDevice(at::linalg_solve_triangular(lower, sketch.mT(), /*upper=*/false).mT());
+
+  std::vector<at::Tensor> leverage;
+  for (const Positions part : parts) {
+    leverage.push_back(keys(part).sub(mean).bmm(whitening).square().sum(2));
+  }
+  return at::cat(leverage, 1);
+}
+
+class Compactor final : public Policy {
+ public:
+  Compactor(const v1::Eviction& eviction, const PolicyScope& scope)
+      : own_(eviction.compactor()), rope_(*scope.assets.rope) {
+    for (const MarkedContext& context : ContextsToCut(own_, scope)) {
+      const int head = cuts_.empty() ? context.Spared(own_.sinks() - context.begin) : 0;
+      const int tail = context.Spared(own_.window());
+      std::vector<int>& pauses = pauses_.emplace_back();
+      for (const Positions chunk :
+           Split({context.begin + head, context.mark - tail}, own_.chunk())) {
+        pauses.push_back(chunk.end);
+        longest_chunk_ = std::max(longest_chunk_, chunk.size());
+      }
+      cuts_.push_back({.position = context.mark,
+                       .candidates = {.span = context.length() - head, .spared_last = tail},
+                       .selection = {.quota = context.budget - head - tail},
+                       .scorer = this,
+                       .recent_queries = context.length() - head,
+                       .pauses = pauses});
+      contexts_.push_back(context);
+    }
+  }
+
+  Recording recording() const override { return {.recent_queries = longest_chunk_}; }
+
+  std::optional<Cut> NextCut(int last) const override { return FirstCutAfter(cuts_, last); }
+
+  // Until the cut, an entry's score is its attention times the length of its value.
+  void Observe(const Cut& cut, const CacheView& cache, Kernels& kernels) const override {
+    const int size = (cache.position - Scored(cut).begin - 1) % own_.chunk() + 1;
+    const Positions chunk{cache.position - size, cache.position};
+    LayerTensors::ForEach(cache, kernels, [&](const LayerTensors& layer) {
+      const at::Tensor lengths = layer.Values(chunk).square().sum(2).sqrt();
+      layer.SetScores(chunk, AttentionReceived(layer, chunk, own_.chunk()).mul(lengths));
+    });
+  }
+
+  void Score(const Cut& cut, const CacheView& cache, Kernels& kernels) const override {
+    const Positions scored = Scored(cut);
+    const MarkedContext& context =
+        *std::ranges::find(contexts_, cut.position, &MarkedContext::mark);
+    const double evicted = 1 - static_cast<double>(context.budget) / context.length();
+    const double blending = own_.has_blending() ? own_.blending() : evicted;
+    LayerTensors::ForEach(cache, kernels, [&](const LayerTensors& layer) {
+      const at::Tensor attention =
+          at::avg_pool1d(layer.Scores(scored), /*kernel_size=*/3, /*stride=*/1, /*padding=*/1);
+      const at::Tensor leverage = Leverage(layer, scored, rope_, own_.sketch());
+      layer.SetScores(scored, Standardized(leverage).mul(blending).add(Standardized(attention)));
+    });
+  }
+
+ private:
+  static Positions Scored(const Cut& cut) {
+    return {cut.position - cut.candidates.span, cut.position - cut.candidates.spared_last};
+  }
+
+  v1::Compactor own_;
+  const Rope& rope_;
+  int longest_chunk_ = 0;
+  std::vector<MarkedContext> contexts_;
+  std::vector<Cut> cuts_;
+  std::deque<std::vector<int>> pauses_;  // the cuts point into these
+};
+
+}  // namespace
+
+extern const PolicyType kCompactor{"compactor", Resolve, MakeOfType<Compactor>};
+
+}  // namespace winnow

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "kernels/kernels.h"
+
+namespace at {
+class Tensor;
+}
+
+namespace winnow {
+
+struct Rope;
+
+// [begin, end), none of which a cut has passed yet.
+struct Positions {
+  int begin = 0;
+  int end = 0;
+
+  int size() const { return end - begin; }
+};
+
+// One layer of a request's cache, for a policy that scores in plain ATen. What it returns are
+// float32 copies on the cache's device, so a long context should be read a part at a time.
+class LayerTensors {
+ public:
+  // Calls `work` for each layer, in its place in the order of `kernels`. The CPU runs several at
+  // once, each on one of the kernels' threads; LibTorch starts none of its own.
+  static void ForEach(const CacheView& cache, Kernels& kernels,
+                      const std::function<void(const LayerTensors&)>& work);
+
+  int index() const { return layer_; }
+  const Heads& heads() const { return cache_.heads; }
+
+  // [kv][group][positions][dim], after RoPE. They must be among the recent ones.
+  at::Tensor Queries(Positions positions) const;
+  // [kv][positions][dim].
+  at::Tensor Keys(Positions positions) const;
+  at::Tensor KeysBeforeRope(Positions positions, const Rope& rope) const;
+  at::Tensor Values(Positions positions) const;
+  // [kv][positions].
+  at::Tensor Scores(Positions positions) const;
+  void SetScores(Positions positions, const at::Tensor& scores) const;
+
+  at::Tensor ToDevice(const at::Tensor& on_host) const;
+
+ private:
+  LayerTensors(const CacheView& cache, int layer, std::optional<int> gpu)
+      : cache_(cache), layer_(layer), gpu_(gpu) {}
+
+  // [kv][positions], on the host.
+  at::Tensor Slots(Positions positions) const;
+  // The array at `data`, as far as element `last`.
+  template <typename T>
+  at::Tensor Flat(T* data, int64_t last) const;
+  // [rows][dim], where `element(T(), row, dim)` is a reference into the array at `data`. A vector
+  // may lie anywhere, but its elements must be spaced like every other's.
+  template <typename Element>
+  at::Tensor Gather(std::byte* data, int64_t rows, const Element& element) const;
+
+  const CacheView& cache_;
+  int layer_;
+  std::optional<int> gpu_;  // its index
+};
+
+}  // namespace winnow
