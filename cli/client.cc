@@ -146,12 +146,12 @@ absl::StatusOr<v1::GetServerInfoResponse> Client::Info() const {
   return connection_->Explain(status);
 }
 
-absl::StatusOr<int> Client::CountTokens(const v1::GenerateRequest& request) const {
+absl::StatusOr<std::vector<uint32_t>> Client::Tokenize(const v1::GenerateRequest& request) const {
   grpc::ClientContext context;
   v1::TokenizeResponse response;
   RETURN_IF_ERROR(connection_->Explain(
       connection_->stub->Tokenize(&context, Convert<v1::TokenizeRequest>(request), &response)));
-  return response.token_ids_size();
+  return std::vector<uint32_t>(response.token_ids().begin(), response.token_ids().end());
 }
 
 std::unique_ptr<Client::Stream> Client::Start(const v1::GenerateRequest& request,

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "scheduler/listener.h"
@@ -26,7 +28,7 @@ class Client {
   absl::StatusOr<v1::GetServerInfoResponse> Info() const;
 
   // Reads the request's prompt fields alone.
-  absl::StatusOr<int> CountTokens(const v1::GenerateRequest& request) const;
+  absl::StatusOr<std::vector<uint32_t>> Tokenize(const v1::GenerateRequest& request) const;
 
   // Calls `listener` as the engine would, from gRPC's threads. It must outlive the stream.
   std::unique_ptr<Stream> Start(const v1::GenerateRequest& request, Listener& listener) const;

@@ -9,6 +9,7 @@ Command ServeCommand();
 Command DemoCommand();
 Command GenerateCommand();
 Command BenchCommand();
+Command EvalCommand();
 Command SelftestCommand();
 Command TrainKvZapCommand();
 

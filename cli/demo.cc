@@ -66,7 +66,8 @@ void PrintAnswer(const std::string& setting, const v1::GenerateResponse& respons
 absl::Status AskUnderEachPolicy(const Client& client) {
   ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client.Info());
   v1::GenerateRequest request = MakeQuestion();
-  ASSIGN_OR_RETURN(const int tokens, client.CountTokens(request));
+  ASSIGN_OR_RETURN(const std::vector<uint32_t> token_ids, client.Tokenize(request));
+  const int tokens = static_cast<int>(token_ids.size());
   const uint64_t pool_tokens = info.pool().total_bytes() / info.pool().bytes_per_token();
   if (const uint64_t needed = tokens + kAnswerTokens;
       needed > std::min<uint64_t>(pool_tokens, info.limits().max_model_len())) {

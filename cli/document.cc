@@ -11,18 +11,11 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "cli/values.h"
-#include "server/request_limits.h"
 #include "utf8_validity.h"
 
 namespace winnow {
-namespace {
 
-// Leaves room for the rest of the request.
-constexpr size_t kMaxDocumentBytes = kMaxRequestBytes / 2;
-
-}  // namespace
-
-absl::StatusOr<std::string> ReadDocument(const std::string& path) {
+absl::StatusOr<std::string> ReadDocument(const std::string& path, size_t max_bytes) {
   const auto refuse = [&](const auto&... why) {
     return absl::InvalidArgumentError(absl::StrCat(path, " ", why...));
   };
@@ -30,7 +23,7 @@ absl::StatusOr<std::string> ReadDocument(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string bytes;
   std::array<char, 1 << 16> block;
-  while (file && bytes.size() <= kMaxDocumentBytes) {
+  while (file && bytes.size() <= max_bytes) {
     file.read(block.data(), block.size());
     bytes.append(block.data(), file.gcount());
   }
@@ -38,8 +31,8 @@ absl::StatusOr<std::string> ReadDocument(const std::string& path) {
     if (errno == EISDIR) return refuse("is a folder; name a text file");
     return refuse("cannot be read: ", std::generic_category().message(errno));
   }
-  if (bytes.size() > kMaxDocumentBytes) {
-    return refuse("is too long, at over ", FormatSize(kMaxDocumentBytes), "; shorten it");
+  if (bytes.size() > max_bytes) {
+    return refuse("is too long, at over ", FormatSize(max_bytes), "; shorten it");
   }
   if (const size_t valid = utf8_range::SpanStructurallyValid(bytes); valid < bytes.size()) {
     return refuse("is not UTF-8 at byte ", valid, "; save it as UTF-8 text");

@@ -12,6 +12,7 @@
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/document.h"
+#include "cli/sampling_flags.h"
 #include "cli/shared_flags.h"
 #include "cli/summary.h"
 #include "google/protobuf/json/json.h"
@@ -29,17 +30,8 @@ struct GenerateOptions {
   bool raw = false;
   bool json = false;
   std::optional<v1::Eviction> eviction;
-  std::optional<int> max_tokens;
-  std::optional<double> temperature;
-  std::optional<double> top_p;
-  std::optional<int> top_k;
-  std::optional<double> min_p;
-  std::optional<double> presence_penalty;
-  std::optional<double> frequency_penalty;
-  std::optional<double> repetition_penalty;
+  SamplingOptions sampling;
   std::optional<int64_t> seed;
-  std::vector<std::string> stop;
-  bool ignore_eos = false;
 };
 
 void AddMessage(std::string_view role, std::string_view content, v1::GenerateRequest& request) {
@@ -67,17 +59,8 @@ absl::StatusOr<v1::GenerateRequest> MakeRequest(const GenerateOptions& options) 
     request.set_context(*context);
   }
   if (options.eviction) *request.mutable_eviction() = *options.eviction;
-  if (options.max_tokens) request.set_max_tokens(*options.max_tokens);
-  if (options.temperature) request.set_temperature(*options.temperature);
-  if (options.top_p) request.set_top_p(*options.top_p);
-  if (options.top_k) request.set_top_k(*options.top_k);
-  if (options.min_p) request.set_min_p(*options.min_p);
-  if (options.presence_penalty) request.set_presence_penalty(*options.presence_penalty);
-  if (options.frequency_penalty) request.set_frequency_penalty(*options.frequency_penalty);
-  if (options.repetition_penalty) request.set_repetition_penalty(*options.repetition_penalty);
+  options.sampling.ApplyTo(request);
   if (options.seed) request.set_seed(*options.seed);
-  request.mutable_stop()->Assign(options.stop.begin(), options.stop.end());
-  request.set_ignore_eos(options.ignore_eos);
   return request;
 }
 
@@ -146,7 +129,7 @@ absl::Status Generate(const GenerateOptions& options) {
 
 Command GenerateCommand() {
   const auto options = std::make_shared<GenerateOptions>();
-  return {
+  Command command = {
       .name = "generate",
       .summary = "Stream one answer from a server, and show what eviction saved.",
       .examples =
@@ -165,23 +148,15 @@ Command GenerateCommand() {
               {"--system", Text(options->system), "A system message."},
               {"--raw", Switch(options->raw), "Continue the text as it is, with no chat template."},
               {"--json", Switch(options->json), "Print the whole response as JSON, at the end."},
-              {"--max-tokens", Integer(options->max_tokens, 1), "Default: to the model's length."},
-              {"--temperature", Number(options->temperature),
+              {"--max-tokens", Integer(options->sampling.max_tokens, 1), "Default: to the model's length."},
+              {"--temperature", Number(options->sampling.temperature),
                "0 is greedy. Sampling defaults are the model's."},
-              {"--top-p", Number(options->top_p), "Sample within this much probability."},
-              {"--top-k", Integer(options->top_k, -1), "Sample among this many tokens; 0 for all."},
-              {"--min-p", Number(options->min_p), "Skip tokens under this share of the likeliest."},
-              {"--presence-penalty", Number(options->presence_penalty),
-               "Subtracted from the logit of a token that the answer has."},
-              {"--frequency-penalty", Number(options->frequency_penalty),
-               "Subtracted for each time that the answer has it."},
-              {"--repetition-penalty", Number(options->repetition_penalty),
-               "Above 1, discourages the tokens of the prompt and the answer."},
               {"--seed", Integer(options->seed), "Default: a fresh one."},
-              {"--stop", Texts(options->stop), "End the answer at this text. May be repeated."},
-              {"--ignore-eos", Switch(options->ignore_eos), "Go on past the end of the answer."},
           },
       .run = [options] { return Generate(*options); }};
+  const std::vector<Flag> sampling = SamplingFlags(options->sampling);
+  command.flags.insert(command.flags.end(), sampling.begin(), sampling.end());
+  return command;
 }
 
 }  // namespace winnow

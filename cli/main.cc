@@ -9,6 +9,7 @@ int main(int argc, char** argv) {
           winnow::DemoCommand(),
           winnow::GenerateCommand(),
           winnow::BenchCommand(),
+          winnow::EvalCommand(),
           winnow::SelftestCommand(),
           winnow::TrainKvZapCommand(),
       },

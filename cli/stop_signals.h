@@ -11,4 +11,10 @@ void CatchOneStopSignal();
 
 void AwaitStopSignal();
 
+// From now on these signals are only noted, unless one comes seconds after the first. So `timeout`,
+// which sends its signal twice, counts as one.
+void NoteStopSignals();
+
+bool StopSignalNoted();
+
 }  // namespace winnow

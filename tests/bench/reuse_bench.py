@@ -18,7 +18,6 @@ MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TOKEN_BYTES = 40960
 PATIENCE = 3600  # Seconds.
 CONTOUR = {"contourkv": {"keep": 0.25}}
-KEYS = ["falcon", "harbour", "violin", "glacier", "lantern", "orchard"]
 
 
 def excerpt(server, prose, tokens, rng):
@@ -67,47 +66,6 @@ def full_pool(server, prose):
     print(f"{kept} of 15 were kept, and {server.info().peak_running} ran at once")
 
 
-def with_secrets(server, prose, seed):
-    """One number in each sixth of 1,400 tokens, at the end of a sentence."""
-    rng = random.Random(seed)
-    text = excerpt(server, prose, 1400, rng)
-    numbers = {key: str(rng.randrange(100000, 1000000)) for key in KEYS}
-    part = len(text) // len(KEYS)
-    for i, key in reversed(list(enumerate(KEYS))):
-        stop = text.rfind(". ", 0, i * part + rng.randrange(part))
-        at = stop + 2 if stop >= 0 else 0
-        text = f"{text[:at]}The secret number for {key} is {numbers[key]}. {text[at:]}"
-    return text, numbers
-
-
-def retrieval(server, prose):
-    """As in RULER, the answer's first words are given. The others reuse the pages of KVzap."""
-    evictions = {"kvzap": {"kvzap": {"budget": 365}}, "full": {}, "contourkv": CONTOUR}
-    right, held = dict.fromkeys(evictions, 0), dict.fromkeys(evictions, 0.0)
-    for seed in range(20):
-        text, numbers = with_secrets(server, prose, seed)
-        prompts = {}
-        for key in KEYS:
-            chat = server.tokenize(**asking(text, f"What is the secret number for {key}?"))
-            prompts[key] = chat + server.tokenize(prompt=f"The secret number for {key} is ")
-        # The blank line after the context is where the chats of two texts meet again.
-        other = server.tokenize(**asking("A", f"What is the secret number for {KEYS[-1]}?"))
-        after = next(n for n in range(1, len(other)) if other[-n] != chat[-n]) - 1
-        common = GREEDY | {"context_tokens": len(chat) - after, "max_tokens": 6}
-        for name, eviction in evictions.items():
-            streams = [
-                server.stream(PATIENCE, token_ids=prompts[key], eviction=eviction, **common)
-                for key in KEYS
-            ]
-            for key, stream in zip(KEYS, streams, strict=True):
-                answer = stream.result()
-                right[name] += answer.text == numbers[key]
-                held[name] += answer.cache.bytes / answer.cache.full_bytes
-        asked = (seed + 1) * len(KEYS)
-        shares = (f"{name} {right[name]} at {held[name] / asked:.0%}" for name in evictions)
-        print(f"of {asked}: {', '.join(shares)}", flush=True)
-
-
 def chat(server, prose):
     sentences = re.split(r"(?<=\.) ", prose)[20:]
     evictions = {
@@ -131,7 +89,7 @@ def chat(server, prose):
         )
 
 
-BENCHMARKS = {run.__name__: run for run in (second_question, full_pool, retrieval, chat)}
+BENCHMARKS = {run.__name__: run for run in (second_question, full_pool, chat)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 3 or sys.argv[2] not in BENCHMARKS:

@@ -15,8 +15,10 @@ LIMIT = 64 << 20  # For the archive and the source together.
 PINS = ROOT / "deploy/env/build.txt"
 # The host has its own compiler, CMake and LibTorch, and builds no tests.
 LEFT_OUT = {"gxx_linux-64", "cmake", "ccache", "mold", "libtorch", "gtest", "benchmark"}
+# Of Boost only Parser is used, and it stands alone.
 WANTED = re.compile(
-    r"include/|(lib|share)/(cmake|pkgconfig)/|lib/(?!libgomp|libitm|libquadmath)[^/]+\.(so|a)\b"
+    r"include/(?!boost/(?!parser/))"
+    r"|(lib|share)/(cmake|pkgconfig)/|lib/(?!libgomp|libitm|libquadmath)[^/]+\.(so|a)\b"
     r"|bin/(protoc|grpc_.*plugin|ninja|pkg-config|pcre2)"
 )
 # Stands for the folder that the archive is unpacked in.

@@ -95,7 +95,7 @@ def test_a_bad_eviction_is_refused_by_name(server, eviction, word):
     assert_fails_in_one_line(generate(server, "--eviction", eviction), word)
 
 
-@pytest.mark.parametrize("command", [["generate", "Hello"], ["bench"]], ids=str)
+@pytest.mark.parametrize("command", [["generate", "Hello"], ["bench"], ["eval"]], ids=str)
 def test_with_no_server_they_say_how_to_start_one(command):
     with socket.socket() as silent:  # Ours, and not listening.
         silent.bind(("127.0.0.1", 0))

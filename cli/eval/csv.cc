@@ -1,0 +1,24 @@
+#include "cli/eval/csv.h"
+
+#define BOOST_PARSER_DISABLE_TRACE  // which is slow to compile
+#include "boost/parser/parser.hpp"
+
+namespace winnow::eval {
+
+// RFC 4180's grammar, which also lets spaces surround a quoted cell and quotes be in a plain one.
+std::optional<std::vector<std::string>> TakeCsvRow(std::string_view& text, char separator) {
+  namespace bp = boost::parser;
+  const auto spaces = *bp::lit(' ');
+  const auto opening = spaces >> '"';
+  const auto quoted = opening >> *((bp::char_ - '"') | ('"' >> bp::char_('"'))) >> '"' >> spaces;
+  const auto plain = !opening >> *(bp::char_ - separator - '\n');
+  const auto row = ((quoted | plain) % separator) >> (bp::lit('\n') | bp::eoi);
+
+  const char* position = text.data();
+  std::optional<std::vector<std::string>> cells =
+      bp::prefix_parse(position, text.data() + text.size(), row);
+  if (cells) text.remove_prefix(position - text.data());
+  return cells;
+}
+
+}  // namespace winnow::eval

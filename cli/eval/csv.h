@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace winnow::eval {
+
+// Removes one row from the start of `text`, whose lines end in LF, and returns its cells. Returns
+// nothing if a quote is not closed, or is followed by more text in its cell.
+std::optional<std::vector<std::string>> TakeCsvRow(std::string_view& text, char separator);
+
+}  // namespace winnow::eval

@@ -1,0 +1,215 @@
+"""`winnow eval` against running servers: mostly a random model, whose bytes are as real as any."""
+
+import csv
+import json
+import signal
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+
+from server import BIN, ROOT, TIMEOUT, assert_fails_in_one_line, environment, run
+
+LENGTH = 512
+PROSE = (ROOT / "docs/examples/report.txt").read_text()
+SHORT = ("--max-tokens", 6, "--eviction", "streaming", "--held", 0.5)
+
+
+def evaluate(server, *flags):
+    return run("eval", "--server", server.address, *flags)
+
+
+def report(server, *flags):
+    result = evaluate(server, *flags, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout) | {"text": result.stderr}
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def everything(shared_server):
+    settings = ("--eviction", "all", "--eviction", "snapkv", "--held", "0.5,0.25")
+    return report(shared_server, "--tasks", "all", "--length", LENGTH, "--samples", 1, *settings)
+
+
+def test_every_policy_holds_the_same_bytes(everything):
+    shares = defaultdict(list)
+    for row in everything["rows"]:
+        shares[row["task"], row["target"] or 1].append(row["held"])
+        assert row["bytes"] <= row["peak_bytes"]
+        assert row["saw_question"] == 0
+    assert len(shares) == 6 * 3
+    page = 16 / LENGTH
+    for (task, target), held in shares.items():
+        assert held == pytest.approx([target] * len(held), abs=page), task
+        assert max(held) - min(held) < page * 0.6, task
+
+
+def test_rows_are_those_that_mean_something(server, everything):
+    labels = defaultdict(set)
+    for row in everything["rows"]:
+        labels[row["task"], row["metric"]].add(row["label"])
+    assert labels["needles", "contains"] == {"none", "snapkv", *server.info().policies}
+    for key in (("report", "recall"), ("reading", "kl"), ("reading", "perplexity")):
+        assert labels[key] == {"none", "kvzap", "rkv", "streaming"}
+
+
+def test_peaks_show_what_held_does_not(everything):
+    for row in everything["rows"]:
+        peak = row["peak_bytes"] / row["full_bytes"]
+        if row["task"] in ("reading", "report") and row["target"] == 0.5:
+            assert peak < 0.6, row
+        elif row["task"] == "needles":
+            assert peak > (1.8 if row["label"] == "contourkv" else 0.9), row
+
+
+def test_a_task_that_the_full_cache_fails_is_not_ranked(everything):
+    assert all(row["full_cache_fails"] == (row["task"] != "reading") for row in everything["rows"])
+    advice = {item["task"]: item for item in everything["advice"]}
+    assert advice["needles"]["eviction"] is None
+    assert "needles: The full cache fails" in everything["text"]
+
+
+def test_the_plot(everything, tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(everything))
+    script = [sys.executable, ROOT / "docs/plot_quality.py", tmp_path / "a.json"]
+    subprocess.run([*script, "--out", tmp_path / "a.svg"], check=True, timeout=TIMEOUT)
+    picture = (tmp_path / "a.svg").read_text()
+    for word in ("snapkv", "needles: contains", "reading: perplexity", "full cache fails"):
+        assert word in picture
+
+
+def test_a_context_has_its_length_and_is_prefilled_once(server):
+    flags = ("--tasks", "needle", "--length", 1000, "--samples", 2, "--held", 0.5)
+    result = report(server, *flags)
+    # R-KV runs its window again, and each setting the question.
+    assert 2 * 1000 < result["prefilled_tokens"] < 2 * 1400
+    assert result["rows"][0]["full_bytes"] == 1024 * server.info().pool.bytes_per_token
+
+
+def test_reading_loses_nothing_until_something_is_evicted(server):
+    settings = ("--eviction", "rkv:budget=256", "--eviction", "small=rkv:budget=32,buffer=32")
+    flags = ("--tasks", "reading", "--length", 256, "--samples", 2, "--text", ROOT / "LICENSE")
+    result = report(server, *flags, *settings)
+    full, unreached, small, full_perplexity, same, other = result["rows"]
+    assert full["score"] == unreached["score"] == 0 < small["score"]
+    assert full_perplexity["score"] == same["score"] != other["score"]
+    assert (small["label"], small["held"], small["target"]) == ("small", 32 / 256, None)
+    assert small["eviction"] == "rkv:budget=32,buffer=32,during_prefill=true"
+
+
+def test_a_real_model_loses_what_streaming_forgets(smollm2_server):
+    settings = ("--eviction", "streaming:budget=32,buffer=32", "--max-loss", 1)
+    result = report(smollm2_server, "--tasks", "needles", "--length", 256, "--samples", 1, *settings)
+    full, streaming = result["rows"]
+    assert full["score"] >= 0.5 > 0.25 >= streaming["score"]
+    assert full["interval"][0] < full["score"]
+    assert streaming["loss"] == pytest.approx(1 - streaming["score"] / full["score"])
+    assert result["advice"][0]["eviction"] == "streaming:budget=32,buffer=32"
+
+
+def test_users_answers_are_scored_and_saved(server, tmp_path):
+    rows = [{"context": PROSE, "question": f"What is item {i}?"} for i in range(4)]
+    saved = tmp_path / "answers.jsonl"
+    result = report(server, "--data", write_rows(tmp_path / "a.jsonl", rows), *SHORT, "--save", saved)
+    full, half = result["rows"]
+    assert (full["metric"], full["score"], full["samples"]) == ("agreement", 1, 1)
+    assert half["score"] < 1
+    assert half["held"] == pytest.approx(0.5, abs=0.02)
+
+    texts = [answer["text"] for answer in read_rows(saved) if answer["label"] == "none"]
+    for row, text in zip(rows, texts, strict=True):
+        chat = [{"role": "user", "content": row["question"]}]
+        assert text == server.generate(context=PROSE, messages=chat, max_tokens=6, temperature=0).text
+    for row, answer in zip(rows, [*texts[:3], "something else"], strict=True):
+        row["answers"] = [answer]
+    clean = report(server, "--data", write_rows(tmp_path / "a.jsonl", rows), *SHORT)["rows"]
+    assert (clean[0]["metric"], clean[0]["score"]) == ("contains", 0.75)
+
+    with (tmp_path / "a.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        sheet = csv.writer(file, delimiter=";")
+        sheet.writerows([["Our questions"], [], ["Question", "CONTEXT", "Answer"], ["", "", ""]])
+        sheet.writerows([row["question"], PROSE, *row["answers"]] for row in rows)
+    assert report(server, "--data", tmp_path / "a.csv", *SHORT)["rows"] == clean
+
+
+def test_a_reasoning_set_is_cut_while_it_is_answered(server, tmp_path):
+    data = write_rows(tmp_path / "a.jsonl", [{"problem": "What is 2 + 2?", "answer": "4"}])
+    sampling = ("--max-tokens", 270, "--temperature", 1, "--ignore-eos")
+    result = report(server, "--data", data, *sampling, "--held", "0.5,0.05")
+    assert {row["label"] for row in result["rows"]} == {"none", "kvzap", "rkv", "streaming"}
+    for row in result["rows"]:
+        assert (row["metric"], row["answer_tokens"], row["cut_off"]) == ("boxed", 270, 1)
+        # The protected problem alone is more than a twentieth.
+        if row["target"] == 0.05:
+            assert row["missed_target"]
+        elif row["target"]:
+            assert row["held"] == pytest.approx(0.5, abs=0.06)
+    assert "rkv missed its target of 5.0%" in result["text"]
+
+
+def test_a_context_that_is_too_long_is_counted(server, tmp_path):
+    # For the model, for the pool, and for neither.
+    rows = [{"context": "word " * words, "question": "Why?"} for words in (40000, 20000, 100)]
+    result = report(server, "--data", write_rows(tmp_path / "a.jsonl", rows), *SHORT)
+    assert [sample["line"] for sample in result["too_long"]] == [1, 2]
+    assert {row["samples"] for row in result["rows"]} == {1}
+    assert "Too long, and left out: 2 samples" in result["text"]
+    assert evaluate(server, "--data", tmp_path / "a.jsonl", "--samples", 2).returncode == 1
+
+
+def test_an_interrupted_run_reports_the_samples_that_it_finished(server):
+    flags = ["--tasks", "needles", "--length", "256", "--samples", "100000", "--json"]
+    command = [BIN / "winnow", "eval", "--server", server.address, *flags]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment(), **pipes) as process:
+        try:
+            assert "1 of 100000 samples" in process.stderr.readline()
+            # As `timeout` does.
+            process.send_signal(signal.SIGTERM)
+            process.send_signal(signal.SIGTERM)
+            output, errors = process.communicate(timeout=TIMEOUT)
+        finally:
+            process.kill()
+    assert (process.returncode, errors.splitlines()[-1]) == (1, "winnow: interrupted")
+    result = json.loads(output)
+    assert not result["complete"]
+    [(samples, questions)] = {(row["samples"], row["questions"]) for row in result["rows"]}
+    assert questions == 8 * samples > 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("--held", "0.5,2"), "'2' is not a share"),
+        (("--tasks", "needels"), "needles"),
+        (("--length", 40000), "max_model_len"),
+        (("--eviction", "rkv:window=99"), "rkv.window"),
+        (("--tasks", "report", "--eviction", "contourkv"), "no --eviction suits"),
+        (("--metric", "f1"), "--data"),
+        (("--top-p", 7), "top_p"),
+        (("--text", ROOT / ".gitignore"), "too few tokens"),
+        (("--data", "missing.csv"), "missing.csv cannot be read"),
+        (("--save", ROOT), "cannot be written"),
+    ],
+)
+def test_a_wrong_flag_is_one_line(server, flags, words):
+    assert_fails_in_one_line(evaluate(server, *flags), words)
+
+
+def test_a_wrong_file_is_one_line(server, tmp_path):
+    data = tmp_path / "a.csv"
+    data.write_bytes("question\nCafé?".encode("cp1252"))
+    assert_fails_in_one_line(evaluate(server, "--data", data), "a.csv", "UTF-8")
+    data.write_text("question\nOne, two?")
+    assert_fails_in_one_line(evaluate(server, "--data", data), "a.csv line 2")
+    assert_fails_in_one_line(evaluate(server, "--data", data, "--save", data), "overwrite")
