@@ -26,9 +26,9 @@ constexpr int kAssumedVocabSize = 32'000;
 
 struct BenchOptions {
   Address server;
+  Credentials credentials;
   std::optional<std::string> url;
   std::string model;
-  std::string api_key;
   std::optional<int> vocab_size;
   Workload workload;
   std::optional<int> concurrency;
@@ -44,10 +44,10 @@ Value Lengths(LengthRange& target) {
 }
 
 absl::StatusOr<Target> GrpcTarget(const BenchOptions& options) {
-  if (!options.model.empty() || !options.api_key.empty() || options.vocab_size) {
-    return absl::InvalidArgumentError("--model, --api-key and --vocab-size need --url");
+  if (!options.model.empty() || options.vocab_size) {
+    return absl::InvalidArgumentError("--model and --vocab-size need --url");
   }
-  const auto client = std::make_shared<const Client>(options.server);
+  const auto client = std::make_shared<const Client>(options.server, options.credentials);
   Target target = {.start = std::bind_front(&Client::Start, client),
                    .poll = [client] { return client->Info(); }};
   ASSIGN_OR_RETURN(target.info, client->Info());
@@ -66,7 +66,7 @@ absl::StatusOr<Target> HttpTarget(const BenchOptions& options) {
     return absl::InvalidArgumentError("give --server or --url, not both");
   }
   ASSIGN_OR_RETURN(const std::shared_ptr<OpenAiClient> client,
-                   OpenAiClient::Connect(*options.url, options.model, options.api_key));
+                   OpenAiClient::Connect(*options.url, options.model, options.credentials));
   Target target = {.url = *options.url, .start = std::bind_front(&OpenAiClient::Start, client)};
   target.info.set_model(client->model());
   target.info.mutable_shape()->set_vocab_size(options.vocab_size.value_or(kAssumedVocabSize));
@@ -123,9 +123,11 @@ Command BenchCommand() {
       .flags =
           {
               ServerFlag(options->server),
+              ApiKeyFlag(options->credentials),
+              TlsFlag(options->credentials),
+              TlsCaFlag(options->credentials),
               {"--url", Text(options->url), "Load any OpenAI-style server instead, over HTTP."},
               {"--model", Text(options->model), "With --url. Default: the server's first."},
-              {"--api-key", Text(options->api_key), "With --url: sent as a bearer token."},
               {"--vocab-size", Integer(options->vocab_size, 1),
                "With --url: token ids are drawn below it. Default: 32000."},
               {"--requests", Integer(workload.requests, 1), "How many to send."},

@@ -55,19 +55,50 @@ class JoiningListener final : public Listener {
   absl::Notification ended_;
 };
 
+std::shared_ptr<grpc::ChannelCredentials> TransportFor(const Credentials& credentials) {
+  if (!credentials.wants_tls()) return grpc::InsecureChannelCredentials();
+  return grpc::SslCredentials({.pem_root_certs = credentials.trusted});
+}
+
 }  // namespace
 
 struct Client::Connection {
+  // As metadata: gRPC's call credentials would be dropped without TLS.
+  void Authorize(grpc::ClientContext& context) const {
+    if (credentials.api_key.empty()) return;
+    context.AddMetadata("authorization", "Bearer " + credentials.api_key);
+  }
+
+  // To a client, a server on the other side of TLS looks like none.
+  absl::Status NoServer(const grpc::Status& status) const {
+    const std::string tls_hint =
+        credentials.wants_tls()
+            ? absl::StrCat("it needs TLS, and a certificate for that name which the system or "
+                           "--tls-ca trusts (",
+                           status.error_message(), ")")
+            : "one with TLS needs --tls";
+    return absl::UnavailableError(
+        absl::StrCat("no winnow server answers at ", address,
+                     "; start one with `winnow serve` (`./dev serve` in a checkout), or name "
+                     "another with --server; ",
+                     tls_hint));
+  }
+
   absl::Status Explain(const grpc::Status& status) const {
     const auto code = static_cast<absl::StatusCode>(status.error_code());
     if (code == absl::StatusCode::kUnavailable) {
       return {code,
               absl::StrCat("the server at ", address, " is unavailable: ", status.error_message())};
     }
+    if (code == absl::StatusCode::kUnauthenticated) {
+      return {code, absl::StrCat("the server at ", address, " needs ",
+                                 credentials.api_key.empty() ? "an" : "another", " --api-key")};
+    }
     return {code, status.error_message()};
   }
 
   std::string address;
+  Credentials credentials;
   std::shared_ptr<grpc::Channel> channel;
   std::unique_ptr<v1::InferenceService::Stub> stub;
 };
@@ -79,6 +110,7 @@ class Client::Reader final : public Stream,
       : connection_(connection),
         listener_(listener),
         request_(Convert<v1::GenerateStreamRequest>(request)) {
+    connection.Authorize(context_);
     connection.stub->async()->GenerateStream(&context_, &request_, this);
     StartRead(&message_);
     StartCall();
@@ -117,14 +149,16 @@ class Client::Reader final : public Stream,
   absl::Notification done_;
 };
 
-Client::Client(const Address& address) : connection_(std::make_unique<Connection>()) {
+Client::Client(const Address& address, const Credentials& credentials)
+    : connection_(std::make_unique<Connection>()) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   // A proxy cannot reach this machine's loopback.
   if (address.IsThisMachine()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   connection_->address = address.ToString();
+  connection_->credentials = credentials;
   connection_->channel = grpc::CreateCustomChannel("dns:///" + connection_->address,
-                                                   grpc::InsecureChannelCredentials(), arguments);
+                                                   TransportFor(credentials), arguments);
   connection_->stub = v1::InferenceService::NewStub(connection_->channel);
 }
 
@@ -132,22 +166,21 @@ Client::~Client() = default;
 
 absl::StatusOr<v1::GetServerInfoResponse> Client::Info() const {
   grpc::ClientContext context;
+  connection_->Authorize(context);
   context.set_deadline(std::chrono::system_clock::now() + kInfoTimeout);
   v1::GetServerInfoResponse info;
   const grpc::Status status = connection_->stub->GetServerInfo(&context, {}, &info);
   if (status.ok()) return info;
   if (status.error_code() == grpc::UNIMPLEMENTED ||
       connection_->channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY) {
-    return absl::UnavailableError(
-        absl::StrCat("no winnow server answers at ", connection_->address,
-                     "; start one with `winnow serve` (`./dev serve` in a checkout), or name "
-                     "another with --server"));
+    return connection_->NoServer(status);
   }
   return connection_->Explain(status);
 }
 
 absl::StatusOr<std::vector<uint32_t>> Client::Tokenize(const v1::GenerateRequest& request) const {
   grpc::ClientContext context;
+  connection_->Authorize(context);
   v1::TokenizeResponse response;
   RETURN_IF_ERROR(connection_->Explain(
       connection_->stub->Tokenize(&context, Convert<v1::TokenizeRequest>(request), &response)));

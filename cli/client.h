@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cli/credentials.h"
 #include "scheduler/listener.h"
 #include "server/address.h"
 #include "winnow/v1/inference.pb.h"
@@ -21,7 +22,7 @@ class Client {
     virtual ~Stream() = default;
   };
 
-  explicit Client(const Address& address);
+  explicit Client(const Address& address, const Credentials& credentials = {});
   ~Client();
 
   // Call this first: if no server answers, its error says how to start one.

@@ -24,6 +24,7 @@ namespace {
 // What is unset here is left to the server.
 struct GenerateOptions {
   Address server;
+  Credentials credentials;
   std::string text;
   std::string context_path;
   std::optional<std::string> system;
@@ -108,7 +109,7 @@ absl::Status BlameContext(const absl::Status& refusal, const std::string& path) 
 
 absl::Status Generate(const GenerateOptions& options) {
   ASSIGN_OR_RETURN(const v1::GenerateRequest request, MakeRequest(options));
-  const Client client(options.server);
+  const Client client(options.server, options.credentials);
   RETURN_IF_ERROR(client.Info().status());  // says how to start a server, if there is none
 
   AnswerPrinter printer;
@@ -140,6 +141,9 @@ Command GenerateCommand() {
           {
               {"text", Text(options->text), "The question.", /*required=*/true},
               ServerFlag(options->server),
+              ApiKeyFlag(options->credentials),
+              TlsFlag(options->credentials),
+              TlsCaFlag(options->credentials),
               {"--context", Path(options->context_path),
                "A UTF-8 file that comes first, and may be compressed before the question is seen."},
               {"--eviction", EvictionSetting(options->eviction),

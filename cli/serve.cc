@@ -19,6 +19,7 @@
 #include "compression/registry.h"
 #include "model/status.h"
 #include "scheduler/engine.h"
+#include "server/access.h"
 #include "server/eviction_text.h"
 #include "server/grpc_server.h"
 #include "server/http/http_server.h"
@@ -33,6 +34,9 @@ struct ServeOptions {
   std::optional<v1::Eviction> eviction;
   Address grpc;
   int http_port = 8000;
+  std::string api_key;
+  std::string tls_chain;  // PEM, as is the key
+  std::string tls_key;
   absl::Duration drain_timeout = absl::Seconds(30);
   absl::Duration step_timeout = absl::Minutes(5);
   absl::Duration max_connection_age;
@@ -57,7 +61,7 @@ Value LogFormatName(LogFormat& target) {
           }};
 }
 
-std::string CommandToTry(Address address, bool may_evict) {
+std::string CommandToTry(Address address, const Access& access, bool may_evict) {
   if (address.host == "0.0.0.0") address.host = "127.0.0.1";
   if (address.host == "::" || address.host == "[::]") address.host = "::1";
   std::string command = absl::StrFormat("%s generate", program_invocation_name);
@@ -66,41 +70,46 @@ std::string CommandToTry(Address address, bool may_evict) {
     const char* quote = address.ToString().starts_with('[') ? "'" : "";
     absl::StrAppendFormat(&command, " --server %s%s%s", quote, address.ToString(), quote);
   }
+  if (access.tls) command += " --tls";
+  if (!access.api_key.empty()) command += " --api-key KEY";
   if (may_evict) command += " --eviction rkv:budget=96,buffer=32";
   return command + " --max-tokens 400 \"Tell me a long story about a lighthouse.\"";
 }
 
 void Announce(const v1::GetServerInfoResponse& info, const Address& grpc, const Address& http,
-              bool locked) {
+              const Access& access, bool locked) {
   const v1::Pool& pool = info.pool();
   std::cout << absl::StrFormat(
                    "winnow is serving %s at grpc://%s with a pool of %d tokens (%s)\n"
-                   "  HTTP:     http://%s\n"
+                   "  HTTP:     %s://%s\n"
+                   "  Access:   %s, %s\n"
                    "  Device:   %s, %s, %s kernels, %d threads\n"
                    "  Eviction: %s %s\n"
                    "  Try:      %s\n",
                    info.model(), grpc.ToString(), pool.total_bytes() / pool.bytes_per_token(),
-                   FormatSize(pool.total_bytes()), http.ToString(), info.device(), info.dtype(),
+                   FormatSize(pool.total_bytes()), access.tls ? "https" : "http", http.ToString(),
+                   access.api_key.empty() ? "no API key" : "by API key",
+                   access.tls ? "over TLS" : "in plain text", info.device(), info.dtype(),
                    info.kernels(), info.threads(), FormatEviction(info.default_eviction()),
                    locked ? "for every request"
                           : "by default; on offer: " + absl::StrJoin(info.policies(), ", "),
-                   CommandToTry(grpc, !locked))
+                   CommandToTry(grpc, access, !locked))
             << std::flush;
 }
 
-// Whoever sets one of these believes that the server is closed.
-absl::Status RefuseAccessVariables() {
-  for (const char* name : {"WINNOW_API_KEY", "WINNOW_TLS_CERT", "WINNOW_TLS_KEY"}) {
-    if (const char* value = std::getenv(name); value && *value) {
-      return absl::UnimplementedError(absl::StrFormat(
-          "%s is set, but winnow has neither API keys nor TLS; put a proxy in front of it", name));
-    }
+absl::StatusOr<Access> ReadAccess(const ServeOptions& options) {
+  if (options.tls_chain.empty() != options.tls_key.empty()) {
+    return absl::InvalidArgumentError("give both --tls-cert and --tls-key, or neither");
   }
-  return absl::OkStatus();
+  Access access = {.api_key = options.api_key};
+  if (!options.tls_chain.empty()) {
+    ASSIGN_OR_RETURN(access.tls, TlsIdentity::Parse(options.tls_chain, options.tls_key));
+  }
+  return access;
 }
 
 absl::Status Serve(ServeOptions options) {
-  RETURN_IF_ERROR(RefuseAccessVariables());
+  ASSIGN_OR_RETURN(const Access access, ReadAccess(options));
   ExitOnStopSignal();
   std::signal(SIGPIPE, SIG_IGN);  // a log reader that leaves must not end the server
   options.engine.eviction = options.eviction.value_or(v1::Eviction());
@@ -113,15 +122,19 @@ absl::Status Serve(ServeOptions options) {
   options.engine.on_eviction = std::bind_front(&Metrics::CountEviction, &telemetry.metrics);
 
   ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> grpc,
-                   GrpcServer::Listen(options.grpc, options.max_connection_age));
+                   GrpcServer::Listen(options.grpc, access, options.max_connection_age));
   ASSIGN_OR_RETURN(
       const std::unique_ptr<HttpServer> http,
-      HttpServer::Listen({options.grpc.host, options.http_port}, options.step_timeout, telemetry));
+      HttpServer::Listen({options.grpc.host, options.http_port}, access, options.step_timeout, telemetry));
+  if (access.api_key.empty() && !options.grpc.IsLoopback()) {
+    spdlog::warn("anybody who can reach {} may use this server; give it an --api-key",
+                 options.grpc.host);
+  }
   ASSIGN_OR_RETURN(const std::shared_ptr<Engine> engine, Engine::Load(options.engine));
   CatchOneStopSignal();
   grpc->Serve(telemetry.Observe(engine, "grpc"));
   http->Serve(telemetry.Observe(engine, "http"));
-  Announce(engine->Info(), grpc->address(), http->address(), options.engine.lock_eviction);
+  Announce(engine->Info(), grpc->address(), http->address(), access, options.engine.lock_eviction);
 
   AwaitStopSignal();
   const absl::Time deadline = absl::Now() + options.drain_timeout;
@@ -161,6 +174,12 @@ Command ServeCommand() {
           {"--grpc-port", Integer(options->grpc.port, 0, UINT16_MAX), "0 picks a free one."},
           {"--http-port,--port", Integer(options->http_port, 0, UINT16_MAX),
            "For OpenAI's API, /health, /ready and /metrics. 0 picks a free one."},
+          {"--api-key", Secret(options->api_key),
+           "Every call but probes and metrics must bear it. Prefer the variable, which other users "
+           "cannot see."},
+          {"--tls-cert", Pem(options->tls_chain),
+           "Turns TLS on for both ports: the certificate, then any intermediate ones."},
+          {"--tls-key", Pem(options->tls_key), "The certificate's private key."},
           {"--max-connection-age", Seconds(options->max_connection_age),
            "Makes gRPC clients connect anew, and so find new replicas; running calls go on. 0 is "
            "never."},

@@ -67,6 +67,22 @@ Flag ServerFlag(Address& address) {
   return {"--server", {"HOST:PORT", address.ToString(), read}, "The server's gRPC address."};
 }
 
+Flag ApiKeyFlag(Credentials& credentials) {
+  return {.names = "--api-key",
+          .value = Secret(credentials.api_key),
+          .help = "The server's key. Also WINNOW_API_KEY, which other users cannot see.",
+          .reads_environment = true};
+}
+
+Flag TlsFlag(Credentials& credentials) {
+  return {"--tls", Switch(credentials.tls), "Connect over TLS."};
+}
+
+Flag TlsCaFlag(Credentials& credentials) {
+  return {"--tls-ca", Pem(credentials.trusted),
+          "Connect over TLS, and trust these certificates in place of the system's."};
+}
+
 Flag LogLevelFlag() {
   return {
       "--log-level", {"LEVEL", "info", SetLogLevel}, "trace, debug, info, warning, error or off."};

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "cli/credentials.h"
 #include "scheduler/engine_options.h"
 #include "server/address.h"
 
@@ -19,6 +20,9 @@ std::vector<Flag> LoadingFlags(ModelOptions& options);
 
 // For the commands that call a server.
 Flag ServerFlag(Address& address);
+Flag ApiKeyFlag(Credentials& credentials);
+Flag TlsFlag(Credentials& credentials);
+Flag TlsCaFlag(Credentials& credentials);
 
 // Takes effect as it is read.
 Flag LogLevelFlag();

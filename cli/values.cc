@@ -1,14 +1,17 @@
 #include "cli/values.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "cli/document.h"
 #include "model/status.h"
 #include "server/eviction_text.h"
 #include "utf8_validity.h"
@@ -39,6 +42,27 @@ absl::StatusOr<std::string> ParseText(std::string_view text) {
 
 absl::StatusOr<std::string> ParsePath(std::string_view text) {
   if (text.empty()) return absl::InvalidArgumentError("the name is empty; give one");
+  return std::string(text);
+}
+
+absl::StatusOr<std::string> ReadPem(std::string_view name) {
+  constexpr std::string_view kPemStart = "-----BEGIN ";
+  // Any other error would quote it.
+  if (absl::StrContains(name, kPemStart)) {
+    return absl::InvalidArgumentError("give a file's name, not its contents");
+  }
+  ASSIGN_OR_RETURN(const std::string path, ParsePath(name));
+  ASSIGN_OR_RETURN(std::string text, ReadDocument(path));
+  if (!absl::StrContains(text, kPemStart)) return IsNot(path, "a PEM file");
+  return text;
+}
+
+absl::StatusOr<std::string> ParseSecret(std::string_view text) {
+  text = absl::StripAsciiWhitespace(text);  // one that came from a file may end in a newline
+  if (text.empty()) return absl::InvalidArgumentError("it is empty; give one, or leave it out");
+  if (!std::ranges::all_of(text, absl::ascii_isprint)) {
+    return absl::InvalidArgumentError("it must be one line of printable ASCII");
+  }
   return std::string(text);
 }
 
@@ -108,6 +132,10 @@ Value Paths(std::vector<std::string>& target) {
   value.count = Value::Count::kMany;
   return value;
 }
+
+Value Pem(std::string& target) { return Assigning(target, "FILE", "", ReadPem); }
+
+Value Secret(std::string& target) { return Assigning(target, "KEY", "", ParseSecret); }
 
 Value Integer(int& target, int min, int max) {
   return Assigning(target, "N", absl::StrCat(target), IntegerParser(min, max));

@@ -33,6 +33,8 @@ Value Text(std::optional<std::string>& target);
 Value Texts(std::vector<std::string>& target);  // the flag may be repeated
 Value Path(std::string& target);
 Value Paths(std::vector<std::string>& target);  // any number of arguments
+Value Pem(std::string& target);                 // the text of the file that is named
+Value Secret(std::string& target);              // fit for a header, and never shown
 Value Integer(int& target, int min, int max = std::numeric_limits<int>::max());
 Value Integer(std::optional<int>& target, int min);
 Value Integer(std::optional<int64_t>& target);

@@ -2,9 +2,9 @@ winnow_library(eviction_text SOURCES eviction_text.cc PUBLIC winnow_messages abs
                PRIVATE absl::strings)
 
 # What a front end needs, whatever its protocol.
-winnow_library(front_end SOURCES address.cc gate.cc outbox.cc work_queue.cc
+winnow_library(front_end SOURCES access.cc address.cc gate.cc outbox.cc work_queue.cc
                PUBLIC winnow_messages absl::any_invocable absl::statusor absl::synchronization
-               PRIVATE absl::strings)
+               PRIVATE absl::strings OpenSSL::SSL)
 
 # It sees the engine as an interface alone, so it links neither the scheduler nor LibTorch.
 winnow_library(server SOURCES grpc_server.cc grpc_service.cc PUBLIC winnow_front_end

@@ -1,5 +1,6 @@
 #include "server/address.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -92,6 +93,13 @@ absl::Status Address::CannotListen(const absl::Status& cause, std::string_view p
 
 bool Address::IsThisMachine() const {
   return Address{.host = host, .port = 0}.CheckBindable().ok();
+}
+
+bool Address::IsLoopback() const {
+  const std::string name = BareHost();
+  in_addr ipv4 = {};
+  if (inet_pton(AF_INET, name.c_str(), &ipv4) == 1) return name.starts_with("127.");
+  return name == "::1" || name == "localhost" || name.ends_with(".localhost");
 }
 
 }  // namespace winnow

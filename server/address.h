@@ -26,6 +26,9 @@ struct Address {
 
   bool IsThisMachine() const;
 
+  // By the host's spelling alone: a name is not looked up.
+  bool IsLoopback() const;
+
   std::string host = "127.0.0.1";  // an IPv6 address may be in brackets
   int port = 50051;
 };

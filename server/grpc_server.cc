@@ -39,21 +39,28 @@ class HoldCalls final : public grpc::experimental::ServerInterceptorFactoryInter
   const absl::Notification& until_;
 };
 
+std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const Access& access) {
+  if (!access.tls) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs = {{.private_key = access.tls->key, .cert_chain = access.tls->chain}};
+  return grpc::SslServerCredentials(options);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& address,
+                                                               const Access& access,
                                                                absl::Duration max_connection_age) {
   if (const absl::Status bindable = address.CheckBindable(); !bindable.ok()) {
     return address.CannotListen(bindable, "--grpc-port");
   }
-  std::unique_ptr<GrpcServer> self(new GrpcServer);
+  std::unique_ptr<GrpcServer> self(new GrpcServer(access));
   self->address_ = address;
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(),
-                           &self->address_.port);
+  builder.AddListeningPort(address.ToString(), CredentialsFor(access), &self->address_.port);
   // Else a second server would silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   if (max_connection_age > absl::ZeroDuration()) {
@@ -77,7 +84,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& ad
   return self;
 }
 
-GrpcServer::GrpcServer() : service_(MakeInferenceService(gate_)) {}
+GrpcServer::GrpcServer(const Access& access) : service_(MakeInferenceService(gate_, access)) {}
 
 GrpcServer::~GrpcServer() { Drain(absl::ZeroDuration()); }
 

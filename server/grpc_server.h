@@ -6,6 +6,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "scheduler/engine.h"
+#include "server/access.h"
 #include "server/address.h"
 #include "server/gate.h"
 
@@ -22,9 +23,11 @@ namespace winnow {
 class GrpcServer {
  public:
   // Port 0 picks a free one. Until Serve, health is NOT_SERVING and calls get UNAVAILABLE.
+  // Health and reflection need no key.
   // Unless `max_connection_age` is zero, an older connection's next calls must make a new one.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Listen(
-      const Address& address, absl::Duration max_connection_age = absl::ZeroDuration());
+      const Address& address, const Access& access = {},
+      absl::Duration max_connection_age = absl::ZeroDuration());
 
   // Drains without waiting for anybody.
   ~GrpcServer();
@@ -38,7 +41,7 @@ class GrpcServer {
   void Drain(absl::Duration timeout);
 
  private:
-  GrpcServer();
+  explicit GrpcServer(const Access& access);
 
   void SetServing(bool serving);
 

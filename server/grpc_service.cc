@@ -43,6 +43,13 @@ grpc::Status Serialize(const absl::StatusOr<Message>& message, grpc::ByteBuffer&
   return message.ok() ? Serialize(*message, bytes) : ToGrpc(message.status());
 }
 
+// Empty if the call has none.
+std::string_view Metadata(const grpc::CallbackServerContext& context, const char* name) {
+  const auto found = context.client_metadata().find(name);
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
 // A call that got past the gate.
 struct Arrival {
   Gate::Pass engine;
@@ -150,7 +157,7 @@ using RawService = Rpc::WithRawCallbackMethod_Generate<Rpc::WithRawCallbackMetho
 
 class InferenceService final : public RawService {
  public:
-  explicit InferenceService(Gate& gate) : gate_(gate) {}
+  InferenceService(Gate& gate, Access access) : gate_(gate), access_(std::move(access)) {}
 
   grpc::ServerUnaryReactor* Generate(grpc::CallbackServerContext* context,
                                      const grpc::ByteBuffer* request,
@@ -178,7 +185,8 @@ class InferenceService final : public RawService {
   grpc::ServerUnaryReactor* GetServerInfo(grpc::CallbackServerContext* context,
                                           const v1::GetServerInfoRequest* /*request*/,
                                           v1::GetServerInfoResponse* response) override {
-    const absl::StatusOr<Gate::Pass> engine = gate_.Enter();
+    const absl::Status allowed = CheckCaller(*context);
+    const absl::StatusOr<Gate::Pass> engine = allowed.ok() ? gate_.Enter() : allowed;
     if (engine.ok()) *response = (*engine)->Info();
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     reactor->Finish(ToGrpc(engine.status()));
@@ -186,6 +194,14 @@ class InferenceService final : public RawService {
   }
 
  private:
+  absl::Status CheckCaller(const grpc::CallbackServerContext& context) const {
+    // Over TLS a browser speaks HTTP/2, and a page chooses its POST's body, though not its key.
+    if (access_.api_key.empty() && !Metadata(context, "origin").empty()) {
+      return absl::PermissionDeniedError("a web page may call over gRPC only with an --api-key");
+    }
+    return access_.CheckKey(Metadata(context, "authorization"));
+  }
+
   template <typename Call>
   Call* Begin(const std::shared_ptr<Call>& call, const grpc::CallbackServerContext* context,
               const grpc::ByteBuffer& request) {
@@ -198,6 +214,7 @@ class InferenceService final : public RawService {
   // Calls `handle` once, on a thread where it may take as long as the request's size suggests.
   void Receive(const grpc::CallbackServerContext* context, const grpc::ByteBuffer& request,
                absl::AnyInvocable<void(const absl::StatusOr<Arrival>&)> handle) {
+    if (const absl::Status allowed = CheckCaller(*context); !allowed.ok()) return handle(allowed);
     auto task = [this, context, bytes = request, handle = std::move(handle)]() mutable {
       handle(Admit(*context, bytes));
     };
@@ -219,13 +236,14 @@ class InferenceService final : public RawService {
   }
 
   Gate& gate_;
+  const Access access_;
   WorkQueue large_requests_{kLargeRequestThreads};
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeInferenceService(Gate& gate) {
-  return std::make_unique<InferenceService>(gate);
+std::unique_ptr<grpc::Service> MakeInferenceService(Gate& gate, Access access) {
+  return std::make_unique<InferenceService>(gate, std::move(access));
 }
 
 }  // namespace winnow

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "server/access.h"
 #include "server/gate.h"
 
 namespace grpc {
@@ -11,6 +12,6 @@ class Service;
 namespace winnow {
 
 // winnow.v1.InferenceService over the engine behind `gate`, which must outlive it.
-std::unique_ptr<grpc::Service> MakeInferenceService(Gate& gate);
+std::unique_ptr<grpc::Service> MakeInferenceService(Gate& gate, Access access);
 
 }  // namespace winnow

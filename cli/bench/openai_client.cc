@@ -26,6 +26,7 @@ constexpr int kLongestSleepMs = 60'000;
 struct Endpoint {
   std::string root;  // ends in /v1
   cpr::Header headers;
+  std::string trusted;  // as in Credentials
 
   void Aim(cpr::Session& session, std::string_view route) const {
     session.SetUrl(absl::StrCat(root, route));
@@ -35,10 +36,18 @@ struct Endpoint {
     // Compression would hold chunks back, and a proxy would be measured with the server.
     session.SetAcceptEncoding({cpr::AcceptEncodingMethods::identity});
     curl_easy_setopt(session.GetCurlHolder()->handle, CURLOPT_PROXY, "");
+    if (trusted.empty()) return;
+    curl_blob pem = {const_cast<char*>(trusted.data()), trusted.size(), CURL_BLOB_COPY};
+    curl_easy_setopt(session.GetCurlHolder()->handle, CURLOPT_CAINFO_BLOB, &pem);
   }
 };
 
 absl::Status CheckResponse(const cpr::Response& response, std::string_view body) {
+  if (response.error.code == cpr::ErrorCode::PEER_FAILED_VERIFICATION) {
+    return absl::UnavailableError(absl::StrCat(
+        "the certificate of ", response.url.str(), " is not trusted (", response.error.message,
+        "); give its issuer's with --tls-ca, and a name that it covers in --url"));
+  }
   if (response.error) {
     return absl::UnavailableError(absl::StrCat(
         "no whole answer came from ", response.url.str(), " (", response.error.message,
@@ -46,7 +55,8 @@ absl::Status CheckResponse(const cpr::Response& response, std::string_view body)
   }
   if (response.status_code == 200) return absl::OkStatus();
   return absl::UnknownError(
-      absl::StrCat(response.url.str(), " answered ", response.status_code, ": ", ErrorWords(body)));
+      absl::StrCat(response.url.str(), " answered ", response.status_code, ": ", ErrorWords(body),
+                   response.status_code == 401 ? "; check --api-key" : ""));
 }
 
 // One request. Once started, it is the client thread's, all but `ended`.
@@ -183,14 +193,19 @@ class CurlClient final : public OpenAiClient {
 
 absl::StatusOr<std::unique_ptr<OpenAiClient>> OpenAiClient::Connect(std::string_view url,
                                                                     std::string model,
-                                                                    std::string_view api_key) {
+                                                                    const Credentials& credentials) {
   if (!url.starts_with("http://") && !url.starts_with("https://")) {
     return absl::InvalidArgumentError(
         "--url must start with http:// or https://, as in http://127.0.0.1:8000");
   }
+  if (credentials.wants_tls() && !url.starts_with("https://")) {
+    return absl::InvalidArgumentError("with --tls or --tls-ca, --url must start with https://");
+  }
   for (const std::string_view end : {"/", "/completions", "/v1"}) absl::ConsumeSuffix(&url, end);
-  Endpoint endpoint{absl::StrCat(url, "/v1"), {{"Content-Type", "application/json"}}};
-  if (!api_key.empty()) endpoint.headers["Authorization"] = absl::StrCat("Bearer ", api_key);
+  Endpoint endpoint{absl::StrCat(url, "/v1"), {{"Content-Type", "application/json"}}, credentials.trusted};
+  if (!credentials.api_key.empty()) {
+    endpoint.headers["Authorization"] = "Bearer " + credentials.api_key;
+  }
 
   cpr::Session session;  // the first also initializes libcurl
   if (model.empty()) {

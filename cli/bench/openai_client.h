@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "cli/client.h"
+#include "cli/credentials.h"
 
 namespace winnow {
 
@@ -18,7 +19,7 @@ class OpenAiClient {
   // `url` may end in /v1. Without a `model`, it asks the server for its first.
   static absl::StatusOr<std::unique_ptr<OpenAiClient>> Connect(std::string_view url,
                                                                std::string model,
-                                                               std::string_view api_key);
+                                                               const Credentials& credentials);
 
   virtual const std::string& model() const = 0;
 

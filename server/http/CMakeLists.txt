@@ -5,17 +5,17 @@ winnow_library(
           openai/reply.cc openai/tokens.cc
   PUBLIC winnow_front_end winnow_telemetry
   PRIVATE winnow_eviction_text winnow_text absl::cleanup absl::cord absl::random_random
-          nlohmann_json::nlohmann_json spdlog::spdlog)
+          nlohmann_json::nlohmann_json OpenSSL::SSL spdlog::spdlog)
 set_target_properties(winnow_http PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-# The header alone: its CMake target would turn on TLS and compression, which are not used. An idle
+# The header alone: its CMake target would turn on compression, which is not used. An idle
 # connection need not wake often to check for a stop, since stopping shuts its socket.
 target_include_directories(winnow_http SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 set_source_files_properties(
   listener.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
              COMPILE_DEFINITIONS
-             "CPPHTTPLIB_LISTEN_BACKLOG=4096;CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND=5000000")
+             "CPPHTTPLIB_OPENSSL_SUPPORT;CPPHTTPLIB_LISTEN_BACKLOG=4096;CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND=5000000")
 
 # The page's files become string literals, which page.cc alone includes.
 function(embed path type file)

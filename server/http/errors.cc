@@ -21,6 +21,8 @@ int HttpStatusOf(absl::StatusCode code) {
     case absl::StatusCode::kInvalidArgument:
     case absl::StatusCode::kFailedPrecondition:
       return 400;
+    case absl::StatusCode::kUnauthenticated:
+      return 401;
     case absl::StatusCode::kPermissionDenied:
       return 403;
     case absl::StatusCode::kNotFound:
@@ -56,6 +58,7 @@ Json ErrorParam(const absl::Status& status) {
 // Those of OpenAI's codes that clients act on.
 Json ErrorCode(const absl::Status& status) {
   if (absl::IsNotFound(status)) return "model_not_found";
+  if (absl::IsUnauthenticated(status)) return "invalid_api_key";
   if (status.message().starts_with("the prompt") &&
       absl::StrContains(status.message(), "is too long")) {
     return "context_length_exceeded";
@@ -70,6 +73,7 @@ HttpResponse MakeError(int http_status, std::string_view message, Json param, Js
                                           {"param", std::move(param)},
                                           {"code", std::move(code)}}}});
   response.status = http_status;
+  if (http_status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (http_status == 429 || http_status == 503) response.headers.emplace_back("Retry-After", "1");
   return response;
 }

@@ -35,6 +35,8 @@ std::vector<HttpRoute> HttpServer::Routes() {
       return response.ok() ? *std::move(response) : ErrorResponse(response.status());
     };
   };
+  const auto health = [this](const HttpRequest&) { return ProbeResponse(CheckAlive()); };
+  const auto ready = [this](const HttpRequest&) { return ProbeResponse(CheckReady()); };
   const auto metrics = [this](const HttpRequest&) {
     return HttpResponse{.content_type = "text/plain; version=0.0.4; charset=utf-8",
                         .body = telemetry_.metrics.Scrape(engine().get())};
@@ -44,9 +46,9 @@ std::vector<HttpRoute> HttpServer::Routes() {
   };
   const auto openai = [&](auto method) { return gated(std::bind_front(method, &openai_)); };
   std::vector<HttpRoute> routes = {
-      {"GET", "/health", [this](const HttpRequest&) { return ProbeResponse(CheckAlive()); }},
-      {"GET", "/ready", [this](const HttpRequest&) { return ProbeResponse(CheckReady()); }},
-      {"GET", "/metrics", metrics},
+      {"GET", "/health", health, /*needs_key=*/false},
+      {"GET", "/ready", ready, /*needs_key=*/false},
+      {"GET", "/metrics", metrics, /*needs_key=*/false},
       {"GET", "/server_info", gated(server_info)},
       {"GET", "/v1/models", openai(&OpenAiApi::ListModels)},
       {"GET", "/v1/models/*", openai(&OpenAiApi::GetModel)},
@@ -59,10 +61,11 @@ std::vector<HttpRoute> HttpServer::Routes() {
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Listen(const Address& address,
+                                                               const Access& access,
                                                                absl::Duration step_timeout,
                                                                Telemetry& telemetry) {
   std::unique_ptr<HttpServer> self(new HttpServer(step_timeout, telemetry));
-  ASSIGN_OR_RETURN(self->listener_, HttpListener::Start(address, self->Routes()));
+  ASSIGN_OR_RETURN(self->listener_, HttpListener::Start(address, access, self->Routes()));
   return self;
 }
 

@@ -8,6 +8,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "scheduler/engine.h"
+#include "server/access.h"
 #include "server/address.h"
 #include "server/gate.h"
 #include "server/http/listener.h"
@@ -21,8 +22,9 @@ namespace winnow {
 class HttpServer {
  public:
   // Port 0 picks a free one. /health fails while a step has run for longer than `step_timeout`.
-  // `telemetry` must outlive the server.
+  // Probes, metrics and the page's files need no key. `telemetry` must outlive the server.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Listen(const Address& address,
+                                                            const Access& access,
                                                             absl::Duration step_timeout,
                                                             Telemetry& telemetry);
 

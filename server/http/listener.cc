@@ -1,10 +1,12 @@
 #include "server/http/listener.h"
 
+#include <openssl/ssl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -126,8 +128,8 @@ bool Matches(std::string_view pattern, std::string_view path) {
 
 class Httplib final : public HttpListener, private httplib::Server {
  public:
-  Httplib(Address address, std::vector<HttpRoute> routes)
-      : address_(std::move(address)), routes_(std::move(routes)) {
+  Httplib(Address address, Access access, std::vector<HttpRoute> routes)
+      : address_(std::move(address)), access_(std::move(access)), routes_(std::move(routes)) {
     new_task_queue = [] { return new ThreadPerConnection; };
     // In place of SO_REUSEPORT, with which a second server would silently share the port.
     set_socket_options(
@@ -199,6 +201,10 @@ class Httplib final : public HttpListener, private httplib::Server {
       refusal.headers.emplace_back("Allow", route->method);
       return refusal;
     }
+    if (route->needs_key) {
+      const absl::Status allowed = access_.CheckKey(request.get_header_value("Authorization"));
+      if (!allowed.ok()) return ErrorResponse(allowed);
+    }
     if (route->method == "GET") return route->handle(WithoutBody(request));
 
     const absl::Status origin = CheckOrigin({.host = request.get_header_value("Host"),
@@ -241,19 +247,40 @@ class Httplib final : public HttpListener, private httplib::Server {
       sockets_.insert(socket);
     }
     this_thread_socket = socket;
+    if (access_.tls) return ServeOverTls(socket);
     return httplib::detail::process_server_socket(
         svr_sock_, socket, keep_alive_max_count_, keep_alive_timeout_sec_, read_timeout_sec_, 0,
-        write_timeout_sec_, 0, [this](httplib::Stream& stream, bool last, bool& closed) {
-          bool begun = false;
-          const bool sent =
-              process_request(stream, "", 0, "", 0, last, closed, [&](httplib::Request& request) {
-                request.ranges.clear();  // every response is whole
-                begun = true;
-                CountUnanswered(1);
-              });
-          if (begun) CountUnanswered(-1);
-          return sent;
+        write_timeout_sec_, 0, std::bind_front(&Httplib::ServeRequest, this));
+  }
+
+  bool ServeOverTls(socket_t socket) {
+    const httplib::tls::session_t session =
+        httplib::tls::create_session(access_.tls->context.get(), socket);
+    const absl::Cleanup release = [session] {
+      httplib::tls::free_session(session);
+      OPENSSL_thread_stop();  // the thread is detached, so its own end could race with exit()
+    };
+    if (!httplib::tls::accept_nonblocking(session, socket, read_timeout_sec_, 0, nullptr)) {
+      return false;
+    }
+    const bool whole = httplib::detail::process_server_socket_ssl(
+        svr_sock_, session, socket, keep_alive_max_count_, keep_alive_timeout_sec_,
+        read_timeout_sec_, 0, write_timeout_sec_, 0, std::bind_front(&Httplib::ServeRequest, this));
+    // The library's own goodbye would wait for the client's.
+    if (whole) SSL_shutdown(static_cast<SSL*>(session));
+    return whole;
+  }
+
+  bool ServeRequest(httplib::Stream& stream, bool last, bool& closed) {
+    bool begun = false;
+    const bool sent =
+        process_request(stream, "", 0, "", 0, last, closed, [&](httplib::Request& request) {
+          request.ranges.clear();  // every response is whole
+          begun = true;
+          CountUnanswered(1);
         });
+    if (begun) CountUnanswered(-1);
+    return sent;
   }
 
   void CountUnanswered(int change) {
@@ -262,6 +289,7 @@ class Httplib final : public HttpListener, private httplib::Server {
   }
 
   Address address_;
+  const Access access_;
   const std::vector<HttpRoute> routes_;
 
   absl::Mutex mutex_;
@@ -274,9 +302,9 @@ class Httplib final : public HttpListener, private httplib::Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpListener>> HttpListener::Start(const Address& address,
+absl::StatusOr<std::unique_ptr<HttpListener>> HttpListener::Start(const Address& address, Access access,
                                                                   std::vector<HttpRoute> routes) {
-  auto listener = std::make_unique<Httplib>(address, std::move(routes));
+  auto listener = std::make_unique<Httplib>(address, std::move(access), std::move(routes));
   if (const absl::Status listening = listener->Listen(); !listening.ok()) {
     return address.CannotListen(listening, "--http-port");
   }

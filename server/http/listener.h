@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "server/access.h"
 #include "server/address.h"
 #include "server/http/message.h"
 
@@ -15,7 +16,7 @@ namespace winnow {
 class HttpListener {
  public:
   // Port 0 picks a free one.
-  static absl::StatusOr<std::unique_ptr<HttpListener>> Start(const Address& address,
+  static absl::StatusOr<std::unique_ptr<HttpListener>> Start(const Address& address, Access access,
                                                              std::vector<HttpRoute> routes);
 
   // Closes the port and every connection, and waits for their handlers to return.

@@ -34,6 +34,7 @@ struct HttpRoute {
   std::string_view path;    // a GET's may end in `*`, which matches any rest
   // Runs on its connection's own thread, so it may block.
   std::function<HttpResponse(const HttpRequest&)> handle;
+  bool needs_key = true;
 };
 
 }  // namespace winnow

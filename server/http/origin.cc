@@ -1,7 +1,5 @@
 #include "server/http/origin.h"
 
-#include <arpa/inet.h>
-
 #include <string_view>
 
 #include "absl/strings/match.h"
@@ -10,15 +8,9 @@
 namespace winnow {
 namespace {
 
-bool IsLoopback(const std::string& host) {
-  in_addr address = {};
-  if (inet_pton(AF_INET, host.c_str(), &address) == 1) return host.starts_with("127.");
-  return host == "::1" || host == "localhost" || host.ends_with(".localhost");
-}
-
-std::string WithoutPort(const std::string& host) {
-  const absl::StatusOr<Address> address = Address::Parse(host);
-  return address.ok() ? address->host : Address{.host = host}.BareHost();
+// The header may lack a port.
+Address FromHostHeader(const std::string& host) {
+  return Address::Parse(host).value_or(Address{.host = host});
 }
 
 bool IsSameOrigin(const OriginHeaders& headers) {
@@ -35,7 +27,7 @@ absl::Status CheckOrigin(const OriginHeaders& headers, const Address& listening)
     return absl::PermissionDeniedError("a web page of another origin may not call this server");
   }
   // A site can point its own name at 127.0.0.1, and so become the same origin.
-  if (IsLoopback(listening.BareHost()) && !IsLoopback(WithoutPort(headers.host))) {
+  if (listening.IsLoopback() && !FromHostHeader(headers.host).IsLoopback()) {
     return absl::PermissionDeniedError(
         "a web page may call this server only as localhost, unless --host opens it to the network");
   }

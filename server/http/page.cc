@@ -27,8 +27,8 @@ std::vector<HttpRoute> PageRoutes() {
   std::vector<HttpRoute> routes;
   routes.reserve(kPageFiles.size());
   for (const PageFile& file : kPageFiles) {
-    routes.push_back(
-        {"GET", file.path, [&file](const HttpRequest&) { return FileResponse(file); }});
+    const auto send = [&file](const HttpRequest&) { return FileResponse(file); };
+    routes.push_back({"GET", file.path, send, /*needs_key=*/false});  // the page asks for it
   }
   return routes;
 }

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from programs import Daemon, fetch, free_ports, self_signed
+import certificates
+from programs import Daemon, fetch, free_ports
 
 CUSTOM_KINDS = {
     "HTTPRoute": "gateway.networking.k8s.io/v1",
@@ -85,7 +86,7 @@ def start_cluster(folder):
     etcd, peer = f"http://127.0.0.1:{etcd_port}", f"http://127.0.0.1:{peer_port}"
     token = secrets.token_hex()
     (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
-    certificate, key = self_signed(folder)
+    certificate, key = certificates.issue(folder)
     with (
         Daemon(
             *("etcd", "--data-dir", folder / "etcd", "--initial-cluster", f"default={peer}"),

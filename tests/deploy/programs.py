@@ -40,17 +40,6 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in held]
 
 
-def self_signed(folder):
-    """The files of a certificate for loopback, and of its key."""
-    certificate, key = folder / "certificate.pem", folder / "key.pem"
-    output_of(
-        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"),
-        *("-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"),
-        *("-out", certificate, "-keyout", key),
-    )
-    return certificate, key
-
-
 def fetch(url, data=None, headers=(), tls=None):
     """The status, headers and body. With nothing listening, the status is None."""
     opener = urllib.request.build_opener(

@@ -10,9 +10,10 @@ from http.server import ThreadingHTTPServer
 import grpc
 import pytest
 
+import certificates
 import test_hub
 from chart import find, render
-from programs import fetch, free_ports, self_signed
+from programs import fetch, free_ports
 from sandbox import PREFIX, Container
 from server import GREEDY, TIMEOUT, Stream, api
 from server import _services as services
@@ -24,7 +25,7 @@ class TlsHub(test_hub.Hub):
     """The mock hub, over HTTPS. It holds back the weights until `release` is set."""
 
     def __init__(self, home, model):
-        self.certificate, self._key = self_signed(home)
+        self.certificate, self._key = certificates.issue(home)
         super().__init__(home)
         self.files = {file.name: file.read_bytes() for file in model.iterdir()}
         self.token = TOKEN

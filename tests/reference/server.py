@@ -120,8 +120,10 @@ class Stream:
 
 
 class Server:
-    def __init__(self, model, *flags, predictor=None, program="winnow", **variables):
+    def __init__(self, model, *flags, predictor=None, program="winnow", trusted=None, **variables):
+        """With `trusted`, a file of certificates, its gRPC connections use TLS."""
         self.folder = model
+        self.trusted = trusted
         self.predictor = predictor
         self._streams = []
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -144,12 +146,16 @@ class Server:
     def connect(self, *options):
         """A connection of its own, and a stub on it."""
         own = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-        channel = grpc.insecure_channel(self.address, [*own, *options])
+        if self.trusted:
+            tls = grpc.ssl_channel_credentials(self.trusted.read_bytes())
+            channel = grpc.secure_channel(self.address, tls, [*own, *options])
+        else:
+            channel = grpc.insecure_channel(self.address, [*own, *options])
         return channel, _services.InferenceServiceStub(channel)
 
     def _announced_addresses(self):
         assert self.process.poll() is None, f"the server ended:\n{self.output()}"
-        found = re.search(r"grpc://([\w.]+:\d+)\D.*?(http://[\w.]+:\d+)\D", self.output(), re.S)
+        found = re.search(r"grpc://([\w.]+:\d+)\D.*?(https?://[\w.]+:\d+)\D", self.output(), re.S)
         return found and found.groups()
 
     def output(self):

@@ -35,9 +35,12 @@ def visit(browser):
     page.on("pageerror", faults.append)
     page.on("console", lambda message: faults.append(message.text))
 
-    def open_page(server):
+    def open_page(server, key=None):
         origins.append(f"{server.url}/")
         page.goto(server.url)
+        if key:
+            expect(page.locator("#offline")).to_have_text("This server needs its API key.")
+            page.fill("#key", key)
         expect(page.locator("#ask")).to_be_enabled()
         return page
 
@@ -125,6 +128,17 @@ def test_the_pool_is_live_and_stop_cancels(visit, server):
     page.click("#stop")
     expect(page.locator(".state")).to_have_text(["Stopped"] * 2)
     server.wait_for(running=1, waiting=0)
+
+
+def test_it_asks_for_a_key_only_if_there_is_one(visit, server, small):
+    expect(visit(server).locator("#key")).to_be_hidden()
+    with Server(small, "--kv-cache", "4MiB", "--api-key", "open sesame") as keyed:
+        page = visit(keyed, key="open sesame")
+        page.fill("#document", SAMPLE[:400])
+        ask(page)
+        assert "tokens/s" in page.text_content("#full .speed")
+        page.fill("#key", "open barley")
+        expect(page.locator("#offline")).to_have_text("the API key is wrong")
 
 
 def test_errors_are_shown(visit, small):

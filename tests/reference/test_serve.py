@@ -2,7 +2,6 @@
 
 import json
 import socket
-import subprocess
 
 import grpc
 import pytest
@@ -11,13 +10,11 @@ import cases
 import checkpoints
 import oracle
 from server import (
-    BIN,
     FLOAT32,
     SERVICE,
     TIMEOUT,
     Server,
     assert_fails_in_one_line,
-    environment,
     refusal,
     run,
     wait_until,
@@ -177,10 +174,3 @@ def test_the_drain_timeout_ends_what_still_runs(small):
         server.process.terminate()
         assert refusal(running.result)[0] == grpc.StatusCode.UNAVAILABLE
         assert server.process.wait(TIMEOUT) == 0
-
-
-def test_a_key_that_would_be_ignored_is_refused(small):
-    command = [BIN / "winnow", "serve", small, "--grpc-port", "0", "--http-port", "0"]
-    variables = environment(WINNOW_API_KEY="secret")
-    result = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
-    assert_fails_in_one_line(result, "WINNOW_API_KEY")

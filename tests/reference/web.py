@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import ssl
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -26,9 +27,14 @@ class Reply:
         return [json.loads(event.removeprefix("data: ")) for event in events]
 
 
-def send(url, path, body=None, headers=None):
+def send(url, path, body=None, headers=None, trusted=None):
     """Sends a GET, or with a body a POST, and returns the connection without waiting."""
-    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT)
+    address = urlsplit(url)
+    if address.scheme == "https":
+        tls = ssl.create_default_context(cafile=trusted)
+        connection = http.client.HTTPSConnection(address.netloc, timeout=TIMEOUT, context=tls)
+    else:
+        connection = http.client.HTTPConnection(address.netloc, timeout=TIMEOUT)
     payload = json.dumps(body).encode() if isinstance(body, dict) else body
     connection.request("GET" if body is None else "POST", path, payload, headers or {})
     return connection
@@ -42,8 +48,8 @@ def receive(connection):
         connection.close()
 
 
-def call(url, path, body=None, headers=None):
-    return receive(send(url, path, body, headers))
+def call(url, path, body=None, headers=None, trusted=None):
+    return receive(send(url, path, body, headers, trusted))
 
 
 class Scrape:

@@ -1,14 +1,23 @@
 // Calls to the server that sent the page. Paths are relative, so a proxy may add a prefix.
 
+let authorization = {};
+
+/** Sends this API key from now on. It is stored nowhere. */
+export function useKey(key) {
+  authorization = key ? { Authorization: `Bearer ${key}` } : {};
+}
+
+/** A refusal is thrown as an Error with its `status`. */
 async function send(path, body, signal) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" } };
-  const options = body ? { ...post, body: JSON.stringify(body), signal } : {};
+  const post = { method: "POST", headers: { ...authorization, "Content-Type": "application/json" } };
+  const options = body ? { ...post, body: JSON.stringify(body), signal } : { headers: authorization };
   const response = await fetch(path, options).catch((cause) => {
     throw new Error("The server cannot be reached.", { cause });
   });
   if (response.ok) return response;
   const refusal = await response.json().catch(() => null); // A proxy's may not be JSON.
-  throw new Error(refusal?.error?.message ?? `The server answered with status ${response.status}.`);
+  const message = refusal?.error?.message ?? `The server answered with status ${response.status}.`;
+  throw Object.assign(new Error(message), { status: response.status });
 }
 
 export async function sampleDocument() {

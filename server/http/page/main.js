@@ -116,13 +116,16 @@ async function watchServer() {
       if (!document.hidden) await refreshServer();
       views.showError($("#offline"), "");
     } catch (error) {
-      views.showError($("#offline"), error.message);
+      if (error.status === 401) $("#access").hidden = false;
+      const unasked = error.status === 401 && !$("#key").value;
+      views.showError($("#offline"), unasked ? "This server needs its API key." : error.message);
     }
     await new Promise((wake) => setTimeout(wake, asking ? POLL_MS.asking : POLL_MS.idle));
   }
 }
 
 $("form").addEventListener("submit", ask);
+$("#key").addEventListener("input", () => api.useKey($("#key").value.trim()));
 $("#budget").addEventListener("input", updateControls);
 $("#stop").addEventListener("click", () => asking.abort());
 clearResults();
