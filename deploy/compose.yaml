@@ -1,5 +1,5 @@
 # winnow, Prometheus and Grafana on one machine: docker compose -f deploy/compose.yaml up
-# None of them asks who is calling, so their ports are published on loopback alone.
+# By default none asks who is calling, so their ports are published on loopback alone.
 name: winnow
 
 services:
@@ -7,7 +7,7 @@ services:
     image: winnow:cpu
     build: { context: .., target: cpu }
     # Each comes from your shell, if it is set there.
-    environment: [HF_TOKEN, WINNOW_MODEL, WINNOW_KV_CACHE, WINNOW_EVICTION]
+    environment: [HF_TOKEN, WINNOW_API_KEY, WINNOW_MODEL, WINNOW_KV_CACHE, WINNOW_EVICTION]
     ports: ["127.0.0.1:8000:8000", "127.0.0.1:50051:50051"]
     volumes: ["models:/cache"]
     read_only: true

@@ -1,5 +1,6 @@
 """The Helm chart, rendered by Helm."""
 
+import base64
 import os
 
 import yaml
@@ -13,6 +14,8 @@ EVERYTHING = {
     "replicas": 2,
     "image": {"pullSecrets": ["registry"]},
     "hubToken": {"value": "hf_secret"},
+    "apiKey": {"value": "sk-secret"},
+    "tls": {"existingSecret": "certificate"},
     "modelCache": {"persistent": True, "storageClass": "shared"},
     "service": {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}},
     "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
@@ -46,6 +49,16 @@ def render(values, *flags, **options):
 def find(objects, kind, name="winnow"):
     [found] = [o for o in objects if (o["kind"], o["metadata"]["name"]) == (kind, name)]
     return found
+
+
+def variables_of(container, objects):
+    def value(variable):
+        if "value" in variable:
+            return variable["value"]
+        source = variable["valueFrom"]["secretKeyRef"]
+        return base64.b64decode(find(objects, "Secret", source["name"])["data"][source["key"]])
+
+    return {variable["name"]: value(variable) for variable in container["env"]}
 
 
 def picker_config(objects):

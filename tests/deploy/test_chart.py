@@ -3,19 +3,23 @@
 import copy
 import json
 import re
+import ssl
 
 import pytest
 import yaml
 
+import certificates
 import chart
 from chart import CHART, EVERYTHING, NAMESPACE, find, render
 from cluster import CUSTOM_KINDS, start_cluster
-from server import api, run
+from programs import Daemon, fetch, free_ports
+from server import BIN, api, run
 
 GPU = ("--values", CHART / "values-gpu.yaml")
 ONE_DISK = {
     "modelCache": {"existingClaim": "disk", "accessMode": "ReadWriteOnce"},
     "hubToken": {"existingSecret": "mine"},
+    "apiKey": {"existingSecret": "mine"},
 }
 
 
@@ -148,6 +152,43 @@ def test_the_grace_period_covers_the_pause_and_the_drain():
     assert pod["terminationGracePeriodSeconds"] > 920
 
 
+def test_with_a_key_and_tls_the_pod_is_closed_but_probed_and_scraped(small, tmp_path):
+    port, grpc_port = free_ports(2)
+    server = {"model": str(small), "kvCache": "4MiB", "host": "127.0.0.1"}
+    objects = render(EVERYTHING | {"server": server | {"httpPort": port, "grpcPort": grpc_port}})
+    key = EVERYTHING["apiKey"]["value"]
+    assert key not in json.dumps(objects)
+    pod = pod_of(find(objects, "Deployment"))["spec"]
+    [container] = pod["containers"]
+    [volume] = [v for v in pod["volumes"] if v.get("secret") == {"secretName": "certificate"}]
+    [mount] = [m["mountPath"] for m in container["volumeMounts"] if m["name"] == volume["name"]]
+    certificate, _ = certificates.issue(tmp_path, "tls")  # The names that such a Secret has.
+    arguments = [word.replace(f"={mount}/", f"={tmp_path}/") for word in container["args"]]
+
+    def status(scheme, path, **headers):
+        tls = ssl.create_default_context(cafile=certificate)
+        return fetch(f"{scheme.lower()}://127.0.0.1:{port}{path}", None, headers, tls)[0]
+
+    probes = [container[f"{k}Probe"]["httpGet"] for k in ("startup", "liveness", "readiness")]
+    [scrape] = find(objects, "ServiceMonitor")["spec"]["endpoints"]
+    picker = chart.picker_parameters(objects, "metrics-data-source") | {"path": "/metrics"}
+    with Daemon(BIN / "winnow", *arguments, env=chart.variables_of(container, objects)) as running:
+        running.wait_until(lambda: status("https", "/ready") == 200)
+        assert [status(get["scheme"], get["path"]) for get in (*probes, scrape, picker)] == [200] * 5
+        assert status("https", "/v1/models") == 401
+        assert status("https", "/v1/models", Authorization=f"Bearer {key}") == 200
+
+
+def test_the_monitor_verifies_pods_only_if_it_is_told_how(everything):
+    def tls_config(objects):
+        return find(objects, "ServiceMonitor")["spec"]["endpoints"][0].get("tlsConfig")
+
+    assert tls_config(render({"serviceMonitor": {"enabled": True}})) is None
+    assert tls_config(everything) == {"insecureSkipVerify": True}
+    told = {"enabled": True, "tlsConfig": {"serverName": "winnow"}}
+    assert tls_config(render(EVERYTHING | {"serviceMonitor": told})) == told["tlsConfig"]
+
+
 def test_each_server_value_is_a_flag():
     schema = json.loads((CHART / "values.schema.json").read_text())
     names = schema["properties"]["server"]["properties"]
@@ -185,6 +226,10 @@ def test_the_chart_has_winnows_version():
         ("resources.limits.memory=6GiB", "memory"),
         ("rollingUpdate.maxSurge=0", "rollingUpdate.maxSurge"),
         ("hubToken.value=a,hubToken.existingSecret=b", "hubToken.existingSecret"),
+        ("apiKey.value=a,apiKey.existingSecret=b", "apiKey.existingSecret"),
+        ("apiKey.value=a,apiKey.key=token,hubToken.value=b", "apiKey.key"),
+        ("server.apiKey=a", "apiKey"),
+        ("serviceMonitor.tlsConfig.serverName=a", "tls.existingSecret"),
         ("modelCache.persistent=true,modelCache.existingClaim=a", "modelCache.existingClaim"),
         ("modelCache.persistent=true,modelCache.accessMode=ReadWriteOnce,replicas=2", "accessMode"),
         ("autoscaling.enabled=true", "autoscaling.prometheusAddress"),

@@ -1,6 +1,5 @@
 """The package, run as the chart says: its arguments, variables, user, volume and probes."""
 
-import base64
 import contextlib
 import json
 import ssl
@@ -12,7 +11,7 @@ import pytest
 
 import certificates
 import test_hub
-from chart import find, render
+from chart import find, render, variables_of
 from programs import fetch, free_ports
 from sandbox import PREFIX, Container
 from server import GREEDY, TIMEOUT, Stream, api
@@ -52,16 +51,6 @@ def hub(small, tmp_path, monkeypatch):
     monkeypatch.setattr(test_hub, "url", lambda server: f"https://127.0.0.1:{server.server_port}")
     with contextlib.closing(TlsHub(tmp_path, small)) as running:
         yield running
-
-
-def variables_of(container, objects):
-    def value(variable):
-        if "value" in variable:
-            return variable["value"]
-        source = variable["valueFrom"]["secretKeyRef"]
-        return base64.b64decode(find(objects, "Secret", source["name"])["data"][source["key"]])
-
-    return {variable["name"]: value(variable) for variable in container["env"]}
 
 
 def test_a_pods_life(package, hub, tmp_path):

@@ -32,6 +32,18 @@ hubToken:
   key: token
   value: ""
 
+# What every call but probes and metrics must bear, given in the same way. Without one, anybody who
+# can reach the Service may use it. Restart the pods after changing it.
+apiKey:
+  existingSecret: ""
+  key: api-key
+  value: ""
+
+# A Secret of the type kubernetes.io/tls turns TLS on for both ports. Restart the pods after it is
+# renewed.
+tls:
+  existingSecret: ""
+
 # Where models are downloaded to. By default it lasts as long as the pod.
 modelCache:
   existingClaim: ""
@@ -61,6 +73,8 @@ disruptionBudget:
 serviceMonitor:
   enabled: false
   interval: 15s
+  # With TLS. Pods are scraped by address, so to verify them give a `ca` and a `serverName`.
+  tlsConfig: {}
   labels: {}
 
 # Needs KEDA, and a Prometheus that labels the metrics with `namespace` and `service`, as the

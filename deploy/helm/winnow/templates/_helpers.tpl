@@ -49,15 +49,19 @@ allowPrivilegeEscalation: false
 capabilities: { drop: [ALL] }
 {{- end }}
 
+{{- define "winnow.scheme" -}}
+{{ empty .Values.tls.existingSecret | ternary "http" "https" }}
+{{- end }}
+
 {{- define "winnow.ports" -}}
 - name: http
   port: {{ .Values.server.httpPort }}
   targetPort: http
-  appProtocol: http
+  appProtocol: {{ include "winnow.scheme" . }}
 - name: grpc
   port: {{ .Values.server.grpcPort }}
   targetPort: grpc
-  appProtocol: kubernetes.io/h2c
+  appProtocol: {{ empty .Values.tls.existingSecret | ternary "kubernetes.io/h2c" "https" }}
 {{- end }}
 
 {{- define "winnow.args" -}}
@@ -70,6 +74,10 @@ capabilities: { drop: [ALL] }
 {{- else }}
 - {{ printf "--%s=%s" (kebabcase $name) (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
 {{- end }}
+{{- end }}
+{{- if .Values.tls.existingSecret }}
+- --tls-cert=/tls/tls.crt
+- --tls-key=/tls/tls.key
 {{- end }}
 {{- range .Values.extraArgs }}
 - {{ quote . }}

@@ -4,6 +4,9 @@ apiVersion: llm-d.ai/v1alpha1
 kind: EndpointPickerConfig
 plugins:
   - type: metrics-data-source
+    {{- if .Values.tls.existingSecret }}
+    parameters: { scheme: https, insecureSkipVerify: true } # it calls pods by address
+    {{- end }}
   - type: core-metrics-extractor
     parameters:
       engineConfigs:

@@ -6,6 +6,15 @@
 {{- if and .hubToken.value .hubToken.existingSecret }}
 {{- fail "give hubToken.value or hubToken.existingSecret, not both" }}
 {{- end }}
+{{- if and .apiKey.value .apiKey.existingSecret }}
+{{- fail "give apiKey.value or apiKey.existingSecret, not both" }}
+{{- end }}
+{{- if and .apiKey.value .hubToken.value (eq .apiKey.key .hubToken.key) }}
+{{- fail "apiKey.key and hubToken.key must differ, since one Secret holds both" }}
+{{- end }}
+{{- if and .serviceMonitor.tlsConfig (not .tls.existingSecret) }}
+{{- fail "serviceMonitor.tlsConfig needs tls.existingSecret" }}
+{{- end }}
 {{- if and .modelCache.persistent .modelCache.existingClaim }}
 {{- fail "give modelCache.persistent or modelCache.existingClaim, not both" }}
 {{- end }}

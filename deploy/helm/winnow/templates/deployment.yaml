@@ -1,4 +1,5 @@
 {{- $name := include "winnow.name" . -}}
+{{- $scheme := include "winnow.scheme" . | upper -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -42,12 +43,14 @@ spec:
             {{- include "winnow.args" . | nindent 12 }}
           env:
             - { name: HF_HOME, value: /cache/huggingface }
-            {{- if or .Values.hubToken.value .Values.hubToken.existingSecret }}
-            - name: HF_TOKEN
+            {{- range $variable, $secret := dict "HF_TOKEN" .Values.hubToken "WINNOW_API_KEY" .Values.apiKey }}
+            {{- if or $secret.value $secret.existingSecret }}
+            - name: {{ $variable }}
               valueFrom:
                 secretKeyRef:
-                  name: {{ .Values.hubToken.existingSecret | default $name | quote }}
-                  key: {{ .Values.hubToken.key | quote }}
+                  name: {{ $secret.existingSecret | default $name | quote }}
+                  key: {{ $secret.key | quote }}
+            {{- end }}
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
@@ -57,15 +60,15 @@ spec:
             - { name: grpc, containerPort: {{ .Values.server.grpcPort }} }
           # /health answers while the model downloads and loads, so no probe has to outwait that.
           startupProbe:
-            httpGet: { path: /health, port: http }
+            httpGet: { path: /health, port: http, scheme: {{ $scheme }} }
             periodSeconds: 2
             failureThreshold: 60
           livenessProbe:
-            httpGet: { path: /health, port: http }
+            httpGet: { path: /health, port: http, scheme: {{ $scheme }} }
             periodSeconds: 10
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: { path: /ready, port: http }
+            httpGet: { path: /ready, port: http, scheme: {{ $scheme }} }
             periodSeconds: 3
             timeoutSeconds: 3
           lifecycle:
@@ -76,6 +79,9 @@ spec:
           resources: {{ toJson .Values.resources }}
           volumeMounts:
             - { name: models, mountPath: /cache }
+            {{- if .Values.tls.existingSecret }}
+            - { name: tls, mountPath: /tls, readOnly: true }
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -87,6 +93,10 @@ spec:
           {{- else }}
           emptyDir: { sizeLimit: {{ toJson .Values.modelCache.size }} }
           {{- end }}
+        {{- with .Values.tls.existingSecret }}
+        - name: tls
+          secret: { secretName: {{ quote . }} }
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,8 +1,12 @@
-{{- if .Values.hubToken.value }}
+{{- if or .Values.hubToken.value .Values.apiKey.value }}
 apiVersion: v1
 kind: Secret
 metadata:
   {{- include "winnow.metadata" (list . "") | nindent 2 }}
 data:
-  {{ quote .Values.hubToken.key }}: {{ b64enc .Values.hubToken.value | quote }}
+  {{- range list .Values.hubToken .Values.apiKey }}
+  {{- if .value }}
+  {{ quote .key }}: {{ b64enc .value | quote }}
+  {{- end }}
+  {{- end }}
 {{- end }}
