@@ -12,6 +12,7 @@
 namespace winnow {
 namespace {
 
+constexpr int kMaxMessages = 16384;
 constexpr int kMaxStopStrings = 64;
 constexpr int kMaxStopTokens = 1024;
 constexpr size_t kMaxStopBytes = 1024;
@@ -128,6 +129,8 @@ absl::Status TooLong(const v1::GenerateRequest& request, std::string_view reason
 
 absl::StatusOr<Prompt> BuildPrompt(const v1::GenerateRequest& request, const ServedModel& served,
                                    int64_t allowance) {
+  RETURN_IF_ERROR(Check(request.messages_size() <= kMaxMessages, "the number of messages",
+                        absl::StrCat("at most ", kMaxMessages), request.messages_size()));
   const int64_t limit = std::max(allowance, kMaxBytesPerToken * served.capacity.max_model_len);
   int64_t bytes = request.prompt().size() + request.context().size() +
                   request.chat_template_kwargs().ByteSizeLong();

@@ -2,7 +2,8 @@ winnow_library(eviction_text SOURCES eviction_text.cc PUBLIC winnow_messages abs
                PRIVATE absl::strings)
 
 # What a front end needs, whatever its protocol.
-winnow_library(front_end SOURCES access.cc address.cc gate.cc outbox.cc work_queue.cc
+winnow_library(front_end SOURCES access.cc address.cc backlog.cc connection_limits.cc gate.cc
+                                 outbox.cc work_queue.cc
                PUBLIC winnow_messages absl::any_invocable absl::statusor absl::synchronization
                PRIVATE absl::strings OpenSSL::SSL)
 

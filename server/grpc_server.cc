@@ -14,6 +14,7 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/support/server_interceptor.h"
+#include "server/connection_limits.h"
 #include "server/grpc_service.h"
 #include "server/request_limits.h"
 
@@ -63,6 +64,8 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& ad
   builder.AddListeningPort(address.ToString(), CredentialsFor(access), &self->address_.port);
   // Else a second server would silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
+                             ConnectionLimits::FromOpenFiles().grpc);
   if (max_connection_age > absl::ZeroDuration()) {
     // The grace that follows is endless by default, so running calls are never cut.
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,

@@ -7,9 +7,15 @@
 #include <variant>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/wire_format_lite.h"
+#include "grpcpp/support/proto_buffer_reader.h"
 #include "model/status.h"
+#include "server/backlog.h"
 #include "server/outbox.h"
+#include "server/request_limits.h"
 #include "server/work_queue.h"
 #include "utf8_validity.h"
 #include "winnow/v1/inference.grpc.pb.h"
@@ -17,10 +23,12 @@
 namespace winnow {
 namespace {
 
-// A request up to this size is tokenized in a few milliseconds, on the gRPC thread that brought it.
-// Larger ones have threads of their own, and so delay only each other.
-constexpr size_t kSmallRequestBytes = 16 << 10;
+// A small request is tokenized on the gRPC thread that brought it. Larger ones have threads of
+// their own, and so delay only each other.
 constexpr int kLargeRequestThreads = 4;
+
+// Parsed, a field may take fifty times the two bytes that spell it.
+constexpr int kMaxWireFields = 1 << 20;
 
 // A status travels as metadata, percent-encoded, and clients drop more than 8 KiB of that.
 constexpr size_t kMaxStatusBytes = 2000;
@@ -41,6 +49,39 @@ grpc::Status Serialize(const Message& message, grpc::ByteBuffer& bytes) {
 template <typename Message>
 grpc::Status Serialize(const absl::StatusOr<Message>& message, grpc::ByteBuffer& bytes) {
   return message.ok() ? Serialize(*message, bytes) : ToGrpc(message.status());
+}
+
+// Counts a message's fields at every depth, and builds nothing. It stops past the limit, and leaves
+// any other fault for the parser to find.
+void CountFields(google::protobuf::io::CodedInputStream& wire,
+                 const google::protobuf::Descriptor& type, int& count) {
+  using Format = google::protobuf::internal::WireFormatLite;
+  while (const uint32_t tag = wire.ReadTag()) {
+    if (++count > kMaxWireFields) return;
+    const auto* field = type.FindFieldByNumber(Format::GetTagFieldNumber(tag));
+    if (field == nullptr || field->message_type() == nullptr ||
+        Format::GetTagWireType(tag) != Format::WIRETYPE_LENGTH_DELIMITED) {
+      if (!Format::SkipField(&wire, tag)) return;
+      continue;
+    }
+    int length = 0;
+    if (!wire.ReadVarintSizeAsInt(&length) || !wire.IncrementRecursionDepth()) return;
+    const auto outer = wire.PushLimit(length);
+    CountFields(wire, *field->message_type(), count);
+    wire.PopLimit(outer);
+    wire.DecrementRecursionDepth();
+  }
+}
+
+absl::Status CheckFieldCount(grpc::ByteBuffer& request) {
+  if (request.Length() <= kMaxWireFields) return absl::OkStatus();
+  grpc::ProtoBufferReader reader(&request);
+  google::protobuf::io::CodedInputStream wire(&reader);
+  int count = 0;
+  CountFields(wire, *v1::GenerateRequest::descriptor(), count);
+  if (count <= kMaxWireFields) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the request has more than ", kMaxWireFields, " fields"));
 }
 
 // Empty if the call has none.
@@ -215,7 +256,10 @@ class InferenceService final : public RawService {
   void Receive(const grpc::CallbackServerContext* context, const grpc::ByteBuffer& request,
                absl::AnyInvocable<void(const absl::StatusOr<Arrival>&)> handle) {
     if (const absl::Status allowed = CheckCaller(*context); !allowed.ok()) return handle(allowed);
-    auto task = [this, context, bytes = request, handle = std::move(handle)]() mutable {
+    Backlog::Claim claim(backlog_);
+    if (const absl::Status room = claim.GrowTo(request.Length()); !room.ok()) return handle(room);
+    auto task = [this, context, bytes = request, handle = std::move(handle),
+                 claim = std::move(claim)]() mutable {
       handle(Admit(*context, bytes));
     };
     if (request.Length() <= kSmallRequestBytes) return task();
@@ -227,6 +271,7 @@ class InferenceService final : public RawService {
     if (context.IsCancelled()) return absl::CancelledError("the client left");
     Arrival arrival;
     ASSIGN_OR_RETURN(arrival.engine, gate_.Enter());
+    RETURN_IF_ERROR(CheckFieldCount(bytes));
     using Traits = grpc::SerializationTraits<v1::GenerateRequest>;
     if (!Traits::Deserialize(&bytes, &arrival.request).ok()) {
       return absl::InvalidArgumentError(
@@ -237,6 +282,7 @@ class InferenceService final : public RawService {
 
   Gate& gate_;
   const Access access_;
+  Backlog backlog_;
   WorkQueue large_requests_{kLargeRequestThreads};
 };
 

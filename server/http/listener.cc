@@ -1,7 +1,6 @@
 #include "server/http/listener.h"
 
 #include <openssl/ssl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -19,6 +18,8 @@
 #include "absl/synchronization/mutex.h"
 #include "httplib.h"
 #include "model/status.h"
+#include "server/backlog.h"
+#include "server/connection_limits.h"
 #include "server/http/errors.h"
 #include "server/http/origin.h"
 #include "server/request_limits.h"
@@ -34,18 +35,6 @@ constexpr time_t kStallSeconds = 60;
 
 // The connection that this thread serves. cpp-httplib does not tell its handlers.
 thread_local int this_thread_socket = -1;
-
-// Raises the limit on open files as far as it goes, and returns how many connections then fit.
-int MakeRoomForConnections() {
-  constexpr rlim_t kFilesPerConnection = 2;  // its socket and its doorbell
-  constexpr rlim_t kMostConnections = 16384;
-  rlimit files = {};
-  getrlimit(RLIMIT_NOFILE, &files);
-  const rlimit raised = {files.rlim_max, files.rlim_max};
-  if (setrlimit(RLIMIT_NOFILE, &raised) == 0) files = raised;
-  // A quarter is left for gRPC and the model.
-  return std::min(files.rlim_cur / 4 * 3 / kFilesPerConnection, kMostConnections);
-}
 
 // cpp-httplib's own pool can leave a burst of connections queued behind streams.
 class ThreadPerConnection final : public httplib::TaskQueue {
@@ -76,7 +65,7 @@ class ThreadPerConnection final : public httplib::TaskQueue {
     return false;
   }
 
-  const int limit_ = MakeRoomForConnections();
+  const int limit_ = ConnectionLimits::FromOpenFiles().http;
   bool warned_ = false;  // the accepting thread's
   absl::Mutex mutex_;
   int threads_ ABSL_GUARDED_BY(mutex_) = 0;
@@ -154,7 +143,9 @@ class Httplib final : public HttpListener, private httplib::Server {
       return HandlerResponse::Handled;
     });
     for (const HttpRoute& route : routes_) {
-      if (route.method == "POST") AddPost(route);
+      if (route.method != "POST") continue;
+      Post(std::string(route.path),
+           HandlerWithContentReader(std::bind_front(&Httplib::ServePost, this, std::cref(route))));
     }
   }
 
@@ -218,19 +209,29 @@ class Httplib final : public HttpListener, private httplib::Server {
   }
 
   // With a reader of our own, since cpp-httplib would take what `curl -d` sends for a small form.
-  void AddPost(const HttpRoute& route) {
-    Post(std::string(route.path), [&route](const httplib::Request& raw, httplib::Response& response,
-                                           const httplib::ContentReader& read) {
-      HttpRequest request = WithoutBody(raw);
-      const bool whole = read([&](const char* bytes, size_t size) {
+  void ServePost(const HttpRoute& route, const httplib::Request& raw, httplib::Response& response,
+                 const httplib::ContentReader& read) {
+    HttpRequest request = WithoutBody(raw);
+    Backlog::Claim claim(backlog_);
+    request.discard_body = [&] {
+      std::string().swap(request.body);
+      claim.Release();
+    };
+    absl::Status room;
+    // A refused body is still read to its end, or a client that is sending would miss the refusal.
+    const bool whole = read([&](const char* bytes, size_t size) {
+      if (room.ok()) room = claim.GrowTo(request.body.size() + size);
+      if (room.ok()) {
         request.body.append(bytes, size);
-        return true;
-      });
-      if (whole) return Send(route.handle(request), response);
-      if (response.status != 413) {
-        Send(ErrorResponse(400, "the body is cut short or compressed"), response);
+      } else {
+        request.discard_body();
       }
+      return true;
     });
+    if (whole) return Send(room.ok() ? route.handle(request) : ErrorResponse(room), response);
+    if (response.status != 413) {
+      Send(ErrorResponse(400, "the body is cut short or compressed"), response);
+    }
   }
 
   // As the library's own, but it keeps track of connections and requests.
@@ -291,6 +292,7 @@ class Httplib final : public HttpListener, private httplib::Server {
   Address address_;
   const Access access_;
   const std::vector<HttpRoute> routes_;
+  Backlog backlog_;
 
   absl::Mutex mutex_;
   absl::flat_hash_set<int> sockets_ ABSL_GUARDED_BY(mutex_);

@@ -13,6 +13,8 @@ namespace winnow {
 struct HttpRequest {
   std::string path;
   std::string body;
+  // For a POST. Until it is called or the handler returns, the body counts against the backlog.
+  std::function<void()> discard_body;
   std::string request_id;  // X-Request-Id
   int socket = -1;         // only to notice that the client has left
 };

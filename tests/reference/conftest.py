@@ -10,7 +10,7 @@ import checkpoints  # noqa: E402
 import dense  # noqa: E402
 import predictors  # noqa: E402
 import tool_checkpoints  # noqa: E402
-from server import FLOAT32, Server  # noqa: E402
+from server import BIN, FLOAT32, Server  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -47,6 +47,15 @@ def server(shared_server):
     yield shared_server
     shared_server.close_streams()
     shared_server.wait_until_idle()
+
+
+@pytest.fixture
+def with_128_files(tmp_path):
+    """A `program` for a Server whose hard limit on open files is that low."""
+    program = tmp_path / "winnow"
+    program.write_text(f'#!/bin/sh\nulimit -n 128\nexec "{BIN}/winnow" "$@"\n')
+    program.chmod(0o755)
+    return program
 
 
 @pytest.fixture(scope="session")

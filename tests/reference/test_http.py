@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import web
-from server import BIN, GREEDY, PAGE, TIMEOUT, Server, wait_until
+from server import GREEDY, PAGE, TIMEOUT, Server, wait_until
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2}
@@ -137,6 +137,30 @@ def test_a_body_that_is_too_large(server):
     assert_error(web.call(server.url, CHAT, chunked), 413, "64 MiB")
 
 
+def test_large_bodies_past_the_backlog_are_refused_but_no_small_one(server):
+    body = b"x" * (63 << 20)
+    announced = {"Content-Length": str(len(body) + 1)}
+    unfinished = [web.send(server.url, CHAT, body, announced) for _ in range(5)]
+    assert web.call(server.url, CHAT, HELLO).status == 200
+    for connection in unfinished:
+        connection.send(b"x")
+    replies = sorted(map(web.receive, unfinished), key=lambda reply: reply.status)
+    assert_error(replies[0], 400, "not valid JSON")
+    assert_error(replies[-1], 429, "256 MiB")
+    assert_error(web.call(server.url, CHAT, body), 400, "not valid JSON")
+
+
+def test_a_request_that_waits_for_its_answer_has_left_the_backlog(server):
+    blocker = server.block()
+    body = json.dumps(HELLO).encode().ljust(52 << 20)
+    connections = []
+    for _ in range(5):
+        connections.append(web.send(server.url, CHAT, body))
+        server.wait_for(running=1, waiting=len(connections))
+    blocker.cancel()
+    assert [web.receive(connection).status for connection in connections] == [200] * 5
+
+
 def test_a_wrong_route_method_or_type(server):
     assert_error(web.call(server.url, "/v1/embeddings", HELLO), 404, "/v1/embeddings")
     assert_error(web.call(server.url, CHAT), 405, "POST")
@@ -260,11 +284,8 @@ def test_a_thousand_streams_leave_the_probes_free_and_the_next_is_refused(crampe
     assert texts == {cramped.generate(token_ids=[300], max_tokens=1, **GREEDY).text}
 
 
-def test_a_connection_past_the_limit_is_closed(small, tmp_path):
-    limited = tmp_path / "winnow"
-    limited.write_text(f'#!/bin/sh\nulimit -n 128\nexec "{BIN}/winnow" "$@"\n')
-    limited.chmod(0o755)
-    with Server(small, "--kv-cache", "4MiB", program=limited) as server:
+def test_a_connection_past_the_limit_is_closed(small, with_128_files):
+    with Server(small, "--kv-cache", "4MiB", program=with_128_files) as server:
 
         def is_served():
             with contextlib.suppress(ConnectionError):

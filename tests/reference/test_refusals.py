@@ -1,12 +1,16 @@
 """A bad request gets its status, names its field, and disturbs no other."""
 
+import contextlib
+import socket
+
 import grpc
 import pytest
 from google.protobuf import json_format
 
 import cases
+import certificates
 import oracle
-from server import TIMEOUT, Server, api, refusal
+from server import TIMEOUT, Server, api, refusal, wait_until
 
 INVALID = grpc.StatusCode.INVALID_ARGUMENT
 HELLO = {"prompt": "Hello there", "max_tokens": 2}
@@ -84,6 +88,9 @@ BAD_REQUESTS = [
     (HELLO | {"frequency_penalty": -2.5}, "frequency_penalty 2"),
     (HELLO | {"repetition_penalty": 0}, "repetition_penalty 0"),
     (HELLO | {"stop": [""]}, "stop"),
+    (HELLO | {"stop": ["a"] * 65}, "stop 64"),
+    (HELLO | {"stop": ["a" * 1025]}, "stop 1024"),
+    (HELLO | {"request_id": "r" * 1025}, "request_id 1024"),
     (HELLO | {"stop_token_ids": [49152]}, "stop_token_ids"),
     (HELLO | {"stop_token_ids": [1] * 1025}, "stop_token_ids"),
     (HELLO | {"cache_salt": "s" * 1025}, "cache_salt"),
@@ -148,6 +155,49 @@ def test_text_far_past_the_models_length_is_refused_unread(server):
     assert_refused(server, {"prompt": "a" * 3_000_000}, "long 3000000 bytes")
     status, message = refusal(server.tokenize, prompt="a" * 9_000_000)
     assert (status, "9000000 bytes" in message) == (INVALID, True)
+
+
+def test_messages_have_a_limit(server):
+    assert len(server.tokenize(messages=USER * 16384)) > 16384
+    assert_refused(server, {"messages": USER * 16385}, "messages 16384")
+
+
+def test_a_message_that_is_too_large(server):
+    status, message = refusal(server.generate, prompt="a" * (64 << 20))
+    assert (status, str(64 << 20) in message) == (grpc.StatusCode.RESOURCE_EXHAUSTED, True)
+
+
+def test_a_million_empty_fields_are_refused_but_not_a_million_tokens(server):
+    request = api.TokenizeRequest(messages=[{"role": "user", "parts": [""] * (1 << 20)}])
+    status, message = refusal(server.stub.Tokenize, request, timeout=TIMEOUT)
+    assert (status, message) == (INVALID, "the request has more than 1048576 fields")
+    request = api.TokenizeRequest(token_ids=[5] * (2 << 20))
+    assert server.stub.Tokenize(request, timeout=TIMEOUT).token_ids == request.token_ids
+
+
+def test_a_grpc_connection_past_the_limit_is_closed(small, with_128_files, tmp_path):
+    certificate, key = certificates.issue(tmp_path)
+    flags = ("--kv-cache", "4MiB", "--tls-cert", certificate, "--tls-key", key)
+    with Server(small, *flags, program=with_128_files, trusted=certificate) as server:
+
+        def is_served(stack):
+            channel, stub = server.connect()
+            try:
+                stub.GetServerInfo(api.GetServerInfoRequest(), timeout=TIMEOUT)
+            except grpc.RpcError:
+                channel.close()  # Or it would go on trying.
+                return False
+            stack.enter_context(channel)
+            return True
+
+        for _ in range(128 // 8):  # Failed handshakes must give their places back.
+            socket.create_connection(("127.0.0.1", server.address.split(":")[1])).close()
+        with contextlib.ExitStack() as stack:
+            for _ in range(128 // 8):
+                wait_until(lambda: is_served(stack), "room for a connection")
+            assert not is_served(stack)
+        with contextlib.ExitStack() as stack:
+            wait_until(lambda: is_served(stack), "room for a connection")
 
 
 def test_refusals_disturb_no_other_request(server, model):

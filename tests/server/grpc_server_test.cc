@@ -6,6 +6,7 @@
 #include <deque>
 #include <future>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@
 #include "gmock/gmock.h"
 #include "grpcpp/create_channel.h"
 #include "gtest/gtest.h"
+#include "server/request_limits.h"
 #include "winnow/v1/inference.grpc.pb.h"
 
 namespace winnow {
@@ -274,6 +276,48 @@ TEST_F(ReadyServer, HugePromptsStallNobodyElse) {
   EXPECT_TRUE(small.ReadAll().ok());
   huge.clear();
   engine_->Resume();
+}
+
+TEST_F(ReadyServer, RefusesLargeRequestsPastTheBacklogButNoSmallOne) {
+  std::deque<Stream> waiting;
+  for (int i = 0; i < 4; ++i) {  // one for each thread
+    waiting.emplace_back(*stub_, HugeStallingRequest());
+    engine_->AwaitRequest(i);
+  }
+  const auto tokenize = [&](size_t bytes) {
+    grpc::ClientContext context;
+    v1::TokenizeRequest request;
+    request.set_prompt(std::string(bytes, 'a'));
+    v1::TokenizeResponse response;
+    return stub_->Tokenize(&context, request, &response);
+  };
+
+  // Whichever comes last is refused, and is the only one that can end.
+  constexpr size_t kFifth = kMaxBacklogBytes / 5;
+  absl::Notification one_ended;
+  std::once_flag first;
+  std::vector<std::future<grpc::Status>> calls;
+  for (int i = 0; i < 5; ++i) {
+    calls.push_back(std::async(std::launch::async, [&] {
+      grpc::Status status = tokenize(kFifth);
+      std::call_once(first, [&] { one_ended.Notify(); });
+      return status;
+    }));
+  }
+  one_ended.WaitForNotification();
+  EXPECT_TRUE(tokenize(100).ok());
+
+  engine_->Resume();
+  int refused = 0;
+  for (std::future<grpc::Status>& call : calls) {
+    const grpc::Status status = call.get();
+    if (status.ok()) continue;
+    ++refused;
+    EXPECT_EQ(status.error_code(), grpc::RESOURCE_EXHAUSTED);
+    EXPECT_THAT(status.error_message(), HasSubstr("256 MiB"));
+  }
+  EXPECT_GE(refused, 1);
+  EXPECT_TRUE(tokenize(kFifth).ok());
 }
 
 TEST_F(ReadyServer, DrainingRefusesNewCallsAndWaitsForSlowReaders) {

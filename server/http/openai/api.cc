@@ -9,12 +9,10 @@
 #include "server/http/openai/batch.h"
 #include "server/http/openai/reply.h"
 #include "server/http/openai/tokens.h"
+#include "server/request_limits.h"
 
 namespace winnow {
 namespace {
-
-// A body up to this size is read and tokenized in a few milliseconds.
-constexpr size_t kSmallBodyBytes = 16 << 10;
 
 Json ModelCard(std::string_view name, const v1::GetServerInfoResponse& server, int64_t created) {
   return {{"id", name},
@@ -46,7 +44,7 @@ OpenAiApi::Result OpenAiApi::Complete(const Gate::Pass& engine, const HttpReques
 absl::StatusOr<std::shared_ptr<OpenAiApi::Exchange>> OpenAiApi::Begin(Endpoint endpoint,
                                                                       const Gate::Pass& engine,
                                                                       const HttpRequest& request) {
-  const auto turn = large_bodies_.EnterIf(request.body.size() > kSmallBodyBytes);
+  const auto turn = large_bodies_.EnterIf(request.body.size() > kSmallRequestBytes);
   absl::StatusOr<OpenAiCall> call = OpenAiCall::Read(endpoint, request, engine->Info());
   if (!call.ok()) {
     telemetry_.ReportEnd(
@@ -61,6 +59,7 @@ absl::StatusOr<std::shared_ptr<OpenAiApi::Exchange>> OpenAiApi::Begin(Endpoint e
 OpenAiApi::Result OpenAiApi::Generate(Endpoint endpoint, const Gate::Pass& engine,
                                       const HttpRequest& request) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Exchange> exchange, Begin(endpoint, engine, request));
+  request.discard_body();
   // A stream's headers wait for its first token too, since until then a full queue may refuse it.
   Batch::News first = exchange->batch.Await();
   RETURN_IF_ERROR(first.end.value_or(absl::OkStatus()));
@@ -79,7 +78,7 @@ OpenAiApi::Result OpenAiApi::Generate(Endpoint endpoint, const Gate::Pass& engin
 }
 
 OpenAiApi::Result OpenAiApi::Tokenize(const Gate::Pass& engine, const HttpRequest& request) {
-  const auto turn = large_bodies_.EnterIf(request.body.size() > kSmallBodyBytes);
+  const auto turn = large_bodies_.EnterIf(request.body.size() > kSmallRequestBytes);
   const v1::GetServerInfoResponse server = engine->Info();
   ASSIGN_OR_RETURN(const OpenAiCall call, OpenAiCall::Read(Endpoint::kTokenize, request, server));
   ASSIGN_OR_RETURN(const v1::TokenizeResponse response, engine->Tokenize(call.RequestFor(0)));

@@ -1,0 +1,14 @@
+#pragma once
+
+namespace winnow {
+
+// How many connections each port may hold, so that neither takes the other's files.
+struct ConnectionLimits {
+  // Raises the process's limit on open files as far as it goes, and shares that out.
+  static ConnectionLimits FromOpenFiles();
+
+  int http = 0;
+  int grpc = 0;
+};
+
+}  // namespace winnow
