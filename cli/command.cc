@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 
 namespace winnow {
 namespace {
@@ -27,6 +28,20 @@ constexpr const char* kExamples = R"(Examples:
   winnow generate --eviction rkv:budget=128 "Tell me a long story."
 
 `winnow SUBCOMMAND --help` lists a subcommand's flags.)";
+
+// CLI11 reads "[a,b]" as a list, "[[11]]" as an escaped "[1]" and "++" as a subcommand's end. This
+// mark, which no argument can hold, follows such an argument through it.
+constexpr std::string_view kVerbatim("\0", 1);
+
+// Last first, as CLI11 takes them.
+std::vector<std::string> MarkedArguments(int argc, const char* const* argv) {
+  std::vector<std::string> arguments;
+  for (int i = argc - 1; i > 0; --i) {
+    std::string& argument = arguments.emplace_back(argv[i]);
+    if (argument.ends_with(']') || argument == "++") argument += kVerbatim;
+  }
+  return arguments;
+}
 
 int Fail(int code, std::string_view message) {
   std::cerr << "winnow: " << absl::StrReplaceAll(message, {{"\n", " "}, {"\r", " "}}) << '\n';
@@ -98,7 +113,7 @@ class Invocation {
       variables_.push_back(*variable);
     }
     for (const std::string& text : texts) {
-      if (const absl::Status read = flag.value.read(text); !read.ok()) {
+      if (const absl::Status read = flag.value.read(absl::StripSuffix(text, kVerbatim)); !read.ok()) {
         return absl::InvalidArgumentError(absl::StrCat(source, ": ", read.message()));
       }
     }
@@ -142,7 +157,7 @@ int ParseAndRun(const std::vector<Command>& commands, int argc, const char* cons
   const std::string choose = absl::StrCat("name a subcommand: ", absl::StrJoin(names, ", "));
 
   try {
-    app.parse(argc, argv);
+    app.parse(MarkedArguments(argc, argv));
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
   } catch (const CLI::ParseError& error) {

@@ -54,6 +54,17 @@ def test_generate_sends_what_a_client_would(server, report, spelling, eviction):
     assert response.cache == expected.cache
 
 
+@pytest.mark.parametrize("text", ["[[11]]", "[a,b]", "++"])
+def test_an_argument_stays_text(server, text):
+    flags = ("--server", server.address, "--temperature", 0, "--max-tokens", 8, "--json")
+    printed = output(run("generate", *flags, f"--system={text}", text))
+    messages = [{"role": role, "content": text} for role in ("system", "user")]
+    expected = server.generate(messages=messages, temperature=0, max_tokens=8)
+    response = json_format.Parse(printed, api.GenerateResponse())
+    assert response.usage.prompt_tokens == expected.usage.prompt_tokens
+    assert response.token_ids == expected.token_ids
+
+
 def test_generate_prints_the_answer_then_what_was_saved(server, report):
     flags = ("--context", report, "--eviction", "contourkv")
     response = json_format.Parse(output(generate(server, *flags, "--json")), api.GenerateResponse())
