@@ -70,6 +70,8 @@ class ThreadedEngine final : public Engine {
     return response;
   }
 
+  bool AddsBos() const override { return !served_->model.text->tokenizer().bos().empty(); }
+
   std::string_view TokenBytes(uint32_t token) const override {
     return served_->model.text->tokenizer().Bytes(token);
   }

@@ -182,6 +182,19 @@ def test_nulls_and_empty_forms_are_accepted(server):
     assert answer["choices"][0]["message"]["content"] == server.generate(**HELLO, **GREEDY).text
 
 
+def test_add_special_tokens_is_refused_only_where_it_would_matter(server, llama_caller):
+    def tokenize(server, fields, wanted):
+        return web.call(server.url, "/tokenize", fields | {"add_special_tokens": wanted})
+
+    text, ids, chat = {"prompt": "Hello"}, {"prompt": [300, 301]}, says()
+    harmless = [(server, fields, wanted) for fields in (text, chat) for wanted in (False, True)]
+    harmless += [(llama_caller, *row) for row in ((text, True), (ids, False), (chat, False))]
+    for asked, fields, wanted in harmless:
+        assert tokenize(asked, fields, wanted).json() == tokenize(asked, fields, None).json()
+    for row in ((text, False), (ids | {"context": "Hello"}, False), (chat, True)):
+        assert_error(tokenize(llama_caller, *row), 400, "BOS", param="add_special_tokens")
+
+
 def test_an_unknown_field_is_logged_once_and_ignored(server):
     for _ in range(2):
         assert web.call(server.url, CHAT, HELLO | {"store": True, "flavour": 1}).status == 200

@@ -47,6 +47,7 @@ class ScriptedEngine final : public Engine {
     return response;
   }
 
+  bool AddsBos() const override { return false; }
   std::string_view TokenBytes(uint32_t /*token*/) const override { return {}; }
   v1::GetServerInfoResponse Info() const override { return {}; }
   EngineStats Stats() const override { return {}; }

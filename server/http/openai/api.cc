@@ -45,7 +45,7 @@ absl::StatusOr<std::shared_ptr<OpenAiApi::Exchange>> OpenAiApi::Begin(Endpoint e
                                                                       const Gate::Pass& engine,
                                                                       const HttpRequest& request) {
   const auto turn = large_bodies_.EnterIf(request.body.size() > kSmallRequestBytes);
-  absl::StatusOr<OpenAiCall> call = OpenAiCall::Read(endpoint, request, engine->Info());
+  absl::StatusOr<OpenAiCall> call = OpenAiCall::Read(endpoint, request, *engine);
   if (!call.ok()) {
     telemetry_.ReportEnd(
         {.protocol = "http", .id = request.request_id, .code = call.status().code()});
@@ -80,7 +80,7 @@ OpenAiApi::Result OpenAiApi::Generate(Endpoint endpoint, const Gate::Pass& engin
 OpenAiApi::Result OpenAiApi::Tokenize(const Gate::Pass& engine, const HttpRequest& request) {
   const auto turn = large_bodies_.EnterIf(request.body.size() > kSmallRequestBytes);
   const v1::GetServerInfoResponse server = engine->Info();
-  ASSIGN_OR_RETURN(const OpenAiCall call, OpenAiCall::Read(Endpoint::kTokenize, request, server));
+  ASSIGN_OR_RETURN(const OpenAiCall call, OpenAiCall::Read(Endpoint::kTokenize, request, *engine));
   ASSIGN_OR_RETURN(const v1::TokenizeResponse response, engine->Tokenize(call.RequestFor(0)));
   const std::vector<uint32_t> tokens(response.token_ids().begin(), response.token_ids().end());
   return JsonResponse(

@@ -152,6 +152,19 @@ absl::Status ReadInput(const Field& body, const v1::Limits& limits, OpenAiCall& 
   return ReadPrompts(prompt, std::max<size_t>(most, 1), call.prompts);
 }
 
+// A text gets the tokenizer's BOS, and a chat only what its template writes. The field may ask for
+// the opposite only where that comes to the same.
+absl::Status CheckSpecialTokens(const Field& field, const OpenAiCall& call, bool adds_bos) {
+  const bool chat = !call.shared.messages().empty();
+  ASSIGN_OR_RETURN(const bool wanted, field.BoolOr(!chat));
+  const bool has_text = chat || call.shared.has_context() ||
+                        std::ranges::any_of(call.prompts, &v1::GenerateRequest::has_prompt);
+  if (wanted != chat || !adds_bos || !has_text) return absl::OkStatus();
+  return field.Error(chat ? "is not supported in a chat, whose template writes the BOS"
+                          : "is not supported as false, since this model's texts get a BOS; send "
+                            "token ids instead");
+}
+
 // Chats ask with a switch and a count; completions with the count alone.
 absl::Status ReadLogprobs(const Field& body, int most, OpenAiCall& call) {
   call.lists_prompt_logprobs = call.shared.has_prompt_logprobs();
@@ -220,7 +233,8 @@ absl::Status ReadModelName(std::string_view name, std::string_view served,
 }
 
 absl::StatusOr<OpenAiCall> OpenAiCall::Read(Endpoint endpoint, const HttpRequest& request,
-                                            const v1::GetServerInfoResponse& server) {
+                                            const Engine& engine) {
+  const v1::GetServerInfoResponse server = engine.Info();
   ASSIGN_OR_RETURN(const Json json, ParseBody(request.body));
   const Field body(json);
   RETURN_IF_ERROR(CheckFieldNames(body));
@@ -230,6 +244,7 @@ absl::StatusOr<OpenAiCall> OpenAiCall::Read(Endpoint endpoint, const HttpRequest
   RETURN_IF_ERROR(ReadScalars(body, call.shared));
   RETURN_IF_ERROR(ReadStops(body, call.shared));
   RETURN_IF_ERROR(ReadInput(body, server.limits(), call));
+  RETURN_IF_ERROR(CheckSpecialTokens(body["add_special_tokens"], call, engine.AddsBos()));
   RETURN_IF_ERROR(ReadSwitches(body, call));
   RETURN_IF_ERROR(ReadLength(body, call));
   if (endpoint == Endpoint::kTokenize) return call;

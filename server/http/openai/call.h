@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "scheduler/engine.h"
 #include "server/http/message.h"
 #include "winnow/v1/inference.pb.h"
 
@@ -17,7 +18,7 @@ enum class Endpoint : uint8_t { kChat, kCompletion, kTokenize };
 struct OpenAiCall {
   // Checks names and types. Ranges and combinations are the engine's to check, as for gRPC.
   static absl::StatusOr<OpenAiCall> Read(Endpoint endpoint, const HttpRequest& request,
-                                         const v1::GetServerInfoResponse& server);
+                                         const Engine& engine);
 
   // The engine's request for one of the prompts.
   v1::GenerateRequest RequestFor(size_t prompt) const;

@@ -21,7 +21,7 @@ constexpr size_t kMaxFieldNameBytes = 64;
 constexpr size_t kMaxLoggedNames = 256;
 
 // Those that we read and GenerateRequest lacks.
-constexpr std::string_view kHttpOnlyFields[] = {"add_generation_prompt",
+constexpr std::string_view kHttpOnlyFields[] = {"add_generation_prompt", "add_special_tokens",
                                                 "echo",
                                                 "max_completion_tokens",
                                                 "parallel_tool_calls",
@@ -37,7 +37,6 @@ struct Unsupported {
   std::string_view harmless;  // JSON
 };
 constexpr Unsupported kUnsupported[] = {
-    {"add_special_tokens"},
     {"allowed_token_ids"},
     {"audio"},
     {"bad_words"},
@@ -70,7 +69,6 @@ constexpr Unsupported kUnsupported[] = {
 // Whether the rest of the body makes an unsupported field ask for what happens anyway.
 bool IsImplied(std::string_view name, const Field& body) {
   const Field field = body[name];
-  if (name == "add_special_tokens") return field.json() == body["messages"].blank();
   if (name == "best_of") return field.json() == body["n"].json();
   if (name == "response_format") return field["type"].json() == "text";
   return name == "min_tokens" && body["ignore_eos"].json() == true && body["stop"].blank() &&
