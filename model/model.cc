@@ -40,7 +40,7 @@ absl::Status CheckTokenizerFits(const PromptBuilder& text, const ModelConfig& co
 
 }  // namespace
 
-absl::StatusOr<Model> Model::Load(const ModelOptions& options) {
+absl::StatusOr<Model> Model::Load(const ModelOptions& options, const Precheck& precheck) {
   Model model{.name = options.model};
   ASSIGN_OR_RETURN(model.device, Device::Open(options));
   bool suited = false;
@@ -50,7 +50,8 @@ absl::StatusOr<Model> Model::Load(const ModelOptions& options) {
       const ModelConfig& config = model.config;
       RETURN_IF_ERROR(model.device.Suit(options, {config.heads, config.kv_heads, config.head_dim}));
     }
-    return CheckFitsMemory(model.config, model.device);
+    RETURN_IF_ERROR(CheckFitsMemory(model.config, model.device));
+    return precheck ? precheck(model.config, model.device) : absl::OkStatus();
   };
   ASSIGN_OR_RETURN(
       const std::filesystem::path folder,

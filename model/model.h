@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -14,7 +15,10 @@ namespace winnow {
 
 // A checkpoint on a device.
 struct Model {
-  static absl::StatusOr<Model> Load(const ModelOptions& options);
+  // Runs before any weights are downloaded or read; an error stops the loading.
+  using Precheck = std::function<absl::Status(const ModelConfig&, const Device&)>;
+
+  static absl::StatusOr<Model> Load(const ModelOptions& options, const Precheck& precheck = {});
 
   std::string name;
   Device device;

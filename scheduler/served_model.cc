@@ -1,5 +1,7 @@
 #include "scheduler/served_model.h"
 
+#include <functional>
+#include <limits>
 #include <utility>
 
 #include "compression/registry.h"
@@ -21,6 +23,17 @@ absl::StatusOr<std::optional<KvZapPredictor>> LoadPredictor(const std::string& n
   if (predictor.ok()) return *std::move(predictor);
   spdlog::warn("starting without KVzap: {}", predictor.status().message());
   return std::nullopt;
+}
+
+// Finds a wrong --max-model-len or --kv-cache from the model's shape alone. A default pool is sized
+// from what the weights really leave, so here it has all the room it wants.
+absl::Status PrecheckSizes(const EngineOptions& options, const ModelConfig& config,
+                           const Device& device) {
+  const int64_t room = options.kv_cache
+                           ? device.AvailableBytes() - Weights::Bytes(config, device.dtype)
+                           : std::numeric_limits<int64_t>::max();
+  return Capacity::Choose(options, config, device.PageBytes(config.head_dim), {.host_bytes = room})
+      .status();
 }
 
 // Makes the transformer, and gives the pool what is left.
@@ -66,7 +79,7 @@ absl::StatusOr<std::unique_ptr<const ServedModel>> ServedModel::Load(const Engin
   served->max_waiting = options.max_waiting;
   served->reuse = !options.no_reuse;
   served->on_eviction = options.on_eviction;
-  ASSIGN_OR_RETURN(served->model, Model::Load(options));
+  ASSIGN_OR_RETURN(served->model, Model::Load(options, std::bind_front(PrecheckSizes, options)));
   const Model& model = served->model;
   ASSIGN_OR_RETURN(served->predictor, LoadPredictor(options.kvzap, model));
   served->overlap = options.overlap.value_or(!model.device.kernels->IsHost());

@@ -88,6 +88,12 @@ def test_a_wrong_flag(small, flags, words):
     assert_fails_in_one_line(serve(small, *flags), *words.split())
 
 
+@pytest.mark.parametrize("flag", ["--kv-cache=1KiB", "--kv-cache=900T", "--max-model-len=40000"])
+def test_a_wrong_size_is_found_before_the_weights_are_read(small, tmp_path, flag):
+    without_weights = altered_copy(small, tmp_path, "model.safetensors", None)
+    assert_fails_in_one_line(serve(without_weights, flag), flag.split("=")[0])
+
+
 @pytest.mark.parametrize(
     ("change", "word"),
     [
