@@ -84,8 +84,10 @@ absl::StatusOr<KvZapPredictor> LoadFolder(const fs::path& folder, const Model& m
 
 }  // namespace
 
-absl::StatusOr<KvZapPredictor> KvZapPredictor::Load(const std::string& name, const Model& model) {
-  const absl::StatusOr<fs::path> folder = FetchCheckpoint(name, "", Files::kPredictor);
+absl::StatusOr<KvZapPredictor> KvZapPredictor::Load(const std::string& name, const Model& model,
+                                                    bool optional) {
+  const absl::StatusOr<fs::path> folder =
+      FetchCheckpoint(name, "", optional ? Files::kOptionalPredictor : Files::kPredictor);
   absl::StatusOr<KvZapPredictor> predictor =
       folder.ok() ? LoadFolder(*folder, model) : folder.status();
   if (!predictor.ok()) {

@@ -50,11 +50,15 @@ bool IsHubName(std::string_view name) {
   return IsPlainPath(name) && std::ranges::count(name, '/') == 1 && !absl::StrContains(name, "--");
 }
 
+bool IsPredictor(Files files) {
+  return files == Files::kPredictor || files == Files::kOptionalPredictor;
+}
+
 // Whether a snapshot has the files that no checkpoint can do without.
 bool IsUsable(const fs::path& snapshot, Files files) {
   const auto has = [&](std::string_view name) { return IsFile(snapshot / name); };
   if (!has(kConfig)) return false;
-  if (files == Files::kPredictor) return has(kWeights);
+  if (IsPredictor(files)) return has(kWeights);
   if (!has(kTokenizer)) return false;
   if (files == Files::kModelWithoutWeights || has(kWeights)) return true;
   const auto shards = ReadShardNames(snapshot / kIndex);
@@ -101,7 +105,7 @@ struct SnapshotFiller {
   // Optional files come before required ones, so that an interrupted snapshot is never usable.
   absl::Status Fill(Files files, const Vet& vet) const {
     RETURN_IF_ERROR(Fetch(kConfig));
-    if (files == Files::kPredictor) return Fetch(kWeights);
+    if (IsPredictor(files)) return Fetch(kWeights);
     if (vet) RETURN_IF_ERROR(vet(cache.Snapshot(commit)));
     for (const std::string_view name : kOptional) RETURN_IF_ERROR(FetchIfOffered(name));
     RETURN_IF_ERROR(Fetch(kTokenizer));
@@ -115,7 +119,7 @@ absl::StatusOr<fs::path> Update(HubClient& client, const HubCache& cache, std::s
                                 const std::optional<std::string>& copy) {
   if (copy) {
     client.set_deadline(absl::Now() + kPatienceWithCopy);
-  } else if (files == Files::kPredictor) {
+  } else if (files == Files::kOptionalPredictor) {
     client.set_deadline(absl::Now() + kPatienceForPredictor);
   }
   std::string commit(revision);

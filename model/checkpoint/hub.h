@@ -12,6 +12,7 @@ enum class Files {
   kModel,                // configuration, tokenizer, chat template and weights
   kModelWithoutWeights,  // the same, less the weights
   kPredictor,            // config.json and model.safetensors
+  kOptionalPredictor,    // the same, for a start that a silent hub must not hold up
 };
 
 // Sees a model's folder once config.json is in it; an error stops the rest from being downloaded.

@@ -41,17 +41,16 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(code)
         for key, value in {**dict(headers), "Content-Length": len(body)}.items():
             self.send_header(key, value)
-        self.end_headers()
-        if self.command == "GET":
-            with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError):
+            self.end_headers()
+            if self.command == "GET":
                 self.wfile.write(body[:sent])
 
     def do_GET(self):
         hub = self.server.hub
         hub.tokens[self.server].append(self.headers["Authorization"])
         owner, repository, route, revision, name = map(unquote, self.path[1:].split("/"))
-        if hub.stalled:
-            return hub.closing.wait()
+        hub.awake.wait()
         if hub.busy:
             return self.reply(hub.busy.pop(), body=b"busy")
         if self.server is hub.storage:
@@ -104,8 +103,8 @@ class Hub:
         self.cuts = []  # the next downloads of weights break off after so many bytes
         self.damage = lambda name, data: data
         self.ranges = True
-        self.stalled = False
-        self.closing = threading.Event()
+        self.awake = threading.Event()  # requests wait for it
+        self.awake.set()
         self.front, self.storage = self.serve(), self.serve()
         self.tokens = {self.front: [], self.storage: []}  # one for each request
         self.starts = []  # where each download of weights began
@@ -120,7 +119,7 @@ class Hub:
         return server
 
     def close(self):
-        self.closing.set()
+        self.awake.set()
         for server in self.tokens:
             server.shutdown()
             server.server_close()
@@ -293,9 +292,13 @@ def test_offline_and_pinned_copies_ask_nothing(hub):
 
 def test_a_silent_hub_does_not_hold_up_a_start(hub):
     snapshot = hub.fetch()
-    hub.stalled = True
+    hub.awake.clear()
+    # One that was asked for by name outwaits both, and hears what the hub says at last.
+    wanted = hub.start("acme/other", files="predictor", HF_HUB_ETAG_TIMEOUT="3600")
     assert hub.fetch(HF_HUB_ETAG_TIMEOUT="3600") == snapshot
-    assert "cannot get" in hub.refusal("acme/other", files="predictor", HF_HUB_ETAG_TIMEOUT="3600")
+    assert "cannot get" in hub.refusal("acme/other", files="optional", HF_HUB_ETAG_TIMEOUT="3600")
+    hub.awake.set()
+    assert "(HTTP 401)" in wanted.communicate(timeout=60)[1]
 
 
 def test_follows_a_branch_once_the_new_commit_is_whole(hub):

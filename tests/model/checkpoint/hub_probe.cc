@@ -12,9 +12,10 @@ int main(int argc, char** argv) {
   using winnow::Files;
   const std::map<std::string_view, Files> choices = {{"model", Files::kModel},
                                                      {"no-weights", Files::kModelWithoutWeights},
-                                                     {"predictor", Files::kPredictor}};
+                                                     {"predictor", Files::kPredictor},
+                                                     {"optional", Files::kOptionalPredictor}};
   if (argc != 4 || !choices.contains(argv[3])) {
-    std::cerr << "usage: hub_probe NAME REVISION model|no-weights|predictor\n";
+    std::cerr << "usage: hub_probe NAME REVISION model|no-weights|predictor|optional\n";
     return 2;
   }
   spdlog::set_default_logger(spdlog::stderr_logger_st("hub_probe"));
