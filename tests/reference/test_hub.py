@@ -7,6 +7,8 @@ import json
 import os
 import pty
 import random
+import signal
+import socket
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -53,6 +55,8 @@ class Handler(BaseHTTPRequestHandler):
         hub.awake.wait()
         if hub.busy:
             return self.reply(hub.busy.pop(), body=b"busy")
+        if self.server is hub.storage and hub.busy_storage:
+            return self.reply(hub.busy_storage.pop(), body=b"busy")
         if self.server is hub.storage:
             return self.send_weights(hub, hub.files[name])
         if f"{owner}/{repository}" != NAME:
@@ -89,7 +93,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def url(server):
-    host = "localhost" if server is server.hub.storage else "127.0.0.1"
+    host = server.hub.storage_host if server is server.hub.storage else "127.0.0.1"
     return f"http://{host}:{server.server_port}"
 
 
@@ -100,9 +104,11 @@ class Hub:
         self.token = None  # gates the repository
         self.etag = None  # replaces those of small files
         self.busy = []  # statuses for the next requests
+        self.busy_storage = []  # and for the next downloads of weights
         self.cuts = []  # the next downloads of weights break off after so many bytes
         self.damage = lambda name, data: data
         self.ranges = True
+        self.storage_host = "localhost"
         self.awake = threading.Event()  # requests wait for it
         self.awake.set()
         self.front, self.storage = self.serve(), self.serve()
@@ -124,9 +130,12 @@ class Hub:
             server.shutdown()
             server.server_close()
 
-    def start(self, name=NAME, revision="", files="model", stderr=subprocess.PIPE, **variables):
+    def start(
+        self, name=NAME, revision="", files="model", stderr=subprocess.PIPE, first=":", **variables
+    ):
+        """`first` is a shell's command, such as a limit."""
         return subprocess.Popen(
-            [BIN / "hub_probe", name, revision, files],
+            ["/bin/sh", "-c", f'{first}; exec "$@"', "sh", BIN / "hub_probe", name, revision, files],
             env={"HOME": self.home, "HF_ENDPOINT": url(self.front) + "/", **variables},
             cwd=self.home,
             stdout=subprocess.PIPE,
@@ -217,6 +226,35 @@ def test_resumes_in_a_later_run(hub):
     assert hub.starts[-1] == 1_000_000
 
 
+def assert_goes_on_from_a_part(hub):
+    [partial] = (hub.folder / "blobs").glob(f"{BLOB}*")
+    held = partial.stat().st_size
+    assert (partial.suffix, 0 < held < len(MODEL[WEIGHTS])) == (".incomplete", True)
+    assert "no whole copy" in hub.refusal(revision=COMMIT, HF_HUB_OFFLINE="1")
+    assert contents(hub.fetch()) == MODEL
+    assert hub.starts[-1] == held
+
+
+def test_a_killed_download_goes_on_next_time(hub):
+    def kill_in_second_part(name, data):
+        if len(hub.starts) == 2:
+            process.kill()
+            process.wait()
+        return data
+
+    hub.cuts, hub.damage = [1_000_000], kill_in_second_part
+    process = hub.start()
+    process.communicate(timeout=60)
+    assert process.returncode == -signal.SIGKILL
+    assert_goes_on_from_a_part(hub)
+
+
+def test_a_download_that_runs_out_of_room_goes_on_next_time(hub):
+    # As on a full disk, a write is cut short and the next one fails.
+    assert "cannot save model.safetensors" in hub.refusal(first="trap '' XFSZ; ulimit -f 2000")
+    assert_goes_on_from_a_part(hub)
+
+
 def test_starts_again_where_ranges_are_ignored(hub):
     hub.cuts, hub.ranges = [1_000_000], False
     assert contents(hub.fetch()) == MODEL
@@ -245,11 +283,23 @@ def test_retries_a_busy_hub_briefly(hub):
     hub.busy = [503] * 100
     assert "(HTTP 503): try again later" in hub.refusal()
     assert len(hub.busy) == 96
-    hub.busy = [429, 500]
+    hub.busy, hub.busy_storage = [429, 500], [429, 502]
     assert contents(hub.fetch()) == MODEL
+    assert hub.busy == hub.busy_storage == []
 
 
-def test_gated_model_needs_a_token_that_storage_never_sees(hub):
+def test_a_failing_or_absent_hub_does_not_stop_a_cached_model(hub):
+    snapshot = hub.fetch()
+    hub.busy = [500] * 100
+    assert hub.fetch() == snapshot
+    with socket.socket() as absent:  # Ours, and not listening.
+        absent.bind(("127.0.0.1", 0))
+        assert hub.fetch(HF_ENDPOINT=f"http://127.0.0.1:{absent.getsockname()[1]}") == snapshot
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"], ids=["other-host", "other-port"])
+def test_gated_model_needs_a_token_that_storage_never_sees(hub, host):
+    hub.storage_host = host
     hub.token = "hf_test"
     assert "acme/tiny is gated" in hub.refusal()
     assert "check that your token" in hub.refusal(HF_TOKEN="hf_other")

@@ -1,16 +1,20 @@
 """How `winnow serve` starts, fails to start, and stops."""
 
 import json
+import math
 import socket
 
 import grpc
 import pytest
+import safetensors.torch
 
 import cases
 import checkpoints
 import oracle
+import web
 from server import (
     FLOAT32,
+    GREEDY,
     SERVICE,
     TIMEOUT,
     Server,
@@ -172,6 +176,40 @@ def test_sigterm_finishes_what_was_accepted_and_refuses_the_rest(small, model):
         running.cancel()
         oracle.check(server, prompt, case.eviction, queued.result())
         assert server.process.wait(TIMEOUT) == 0
+
+
+def test_sigterm_under_load_finishes_every_answer_on_both_ports(small):
+    fields = {"token_ids": [300] * 20, "max_tokens": 100} | GREEDY
+    with Server(small, "--kv-cache", "8MiB", "--max-num-seqs", 8) as server:
+        expected = server.generate(**fields).text
+        blocker = server.block()
+        streams = [server.stream(**fields) for _ in range(16)]
+        posts = [web.send(server.url, "/v1/completions", fields) for _ in range(16)]
+        server.wait_for(running=1, waiting=32)
+        blocker.cancel()
+        wait_until(lambda: server.info().running == 8, "a full batch")
+        server.process.terminate()
+        texts = [stream.result().text for stream in streams]
+        texts += [web.receive(post).json()["choices"][0]["text"] for post in posts]
+        assert texts == [expected] * 32
+        assert server.process.wait(TIMEOUT) == 0
+        assert "status=OK" in server.output().partition("draining")[2]
+
+
+def test_logits_that_are_not_finite_fail_only_their_own_request(small, tmp_path):
+    weights = safetensors.torch.load_file(small / "model.safetensors")
+    weights["model.embed_tokens.weight"] = weights["model.embed_tokens.weight"].clone()
+    weights["model.embed_tokens.weight"][777] = math.nan
+    damaged = altered_copy(small, tmp_path, "model.safetensors", safetensors.torch.save(weights))
+    sound = {"token_ids": [300] * 40, "max_tokens": 20, "logprobs": 0} | GREEDY
+    with Server(damaged, "--kv-cache", "1MiB") as server:
+        expected = server.generate(**sound).logprobs
+        first, spoilt, last = server.start_together(sound, sound | {"token_ids": [777] * 40}, sound)
+        code, message = refusal(spoilt.result)
+        assert (code, "not finite" in message) == (grpc.StatusCode.INTERNAL, True)
+        assert first.result().logprobs == last.result().logprobs == expected
+        assert server.generate(**sound).logprobs == expected
+        server.wait_until_idle()
 
 
 def test_the_drain_timeout_ends_what_still_runs(small):
