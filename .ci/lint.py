@@ -11,6 +11,7 @@ import includes
 import tidy
 
 ROOT = Path(__file__).resolve().parents[1]
+RELEASED_API = ".ci/released-api.binpb"
 
 
 def list_files(paths: list[Path]) -> list[Path]:
@@ -65,6 +66,7 @@ def main() -> int:
             ("clang-format", tool("clang-format --dry-run --Werror"), cpp),
             ("includes", includes.check, cpp),
             ("buf lint", buf("lint"), protos),
+            ("buf breaking", buf(f"breaking --against {RELEASED_API}"), protos),
             ("buf format", buf("format --diff --exit-code"), protos),
             ("shellcheck", tool("shellcheck"), [file for file in files if is_shell(file)]),
             ("ruff check", tool("ruff check --quiet"), python),
