@@ -88,7 +88,7 @@ class Run {
     Call(Run& run, Order order)
         : order(order), run_(run), stream_(run.client_.Start(run.RequestFor(order), *this)) {}
 
-    void OnShare(v1::GenerateResponse share) override { AppendShare(std::move(share), response); }
+    void OnShare(const v1::GenerateResponse& share) override { AppendShare(share, response); }
 
     void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
       status = last.status();
