@@ -39,11 +39,13 @@ constexpr size_t kMaxDataBytes = size_t{1} << 30;
 
 struct EvalOptions {
   Address server;
+  Credentials credentials;
   Conditions conditions = {.length = 1024, .max_loss = 0.05};
   std::vector<Setting> settings;
   std::optional<int> concurrency;
   std::optional<Metric> metric;
   std::optional<std::string> system;
+  std::optional<std::string> question;
   std::optional<google::protobuf::Struct> chat_template_kwargs;
   SamplingOptions sampling = {.temperature = 0};
   std::string save;
@@ -52,8 +54,8 @@ struct EvalOptions {
 
 absl::Status FillDefaults(EvalOptions& options) {
   Conditions& conditions = options.conditions;
-  if (conditions.data.empty() && (options.metric || options.system || options.chat_template_kwargs)) {
-    return absl::InvalidArgumentError("--metric, --system and --chat-template-kwargs need --data");
+  if (conditions.data.empty() && (options.metric || options.question || options.system || options.chat_template_kwargs)) {
+    return absl::InvalidArgumentError("--metric, --question, --system and --chat-template-kwargs need --data");
   }
   if (conditions.tasks.empty() && conditions.data.empty()) conditions.tasks = {"needles", "report"};
   if (conditions.tasks.empty() && !conditions.text.empty()) {
@@ -87,7 +89,7 @@ absl::StatusOr<std::vector<Task>> ReadData(const EvalOptions& options,
   if (!text.ok()) return Blame("--data", text.status());
   absl::StatusOr<DataTasks> data =
       ParseData(*text, std::filesystem::path(path).extension().string(),
-                {options.metric, options.conditions.samples, options.system});
+                {options.metric, options.conditions.samples, options.system, options.question});
   if (!data.ok()) return Blame("--data " + path, data.status());
   if (!data->unread_fields.empty()) {
     notes.push_back(absl::StrCat("The data lacks `context` or `answers`. Fields that were not read: ",
@@ -158,8 +160,8 @@ absl::Status Measure(const EvalOptions& options, const Client& client,
                                                               findings.server.shape().vocab_size())),
                     .common = findings.conditions.sampling,
                     .on_sample = std::bind_front(&Notebook::Add, &notebook),
-                    .on_tick = [&notebook] {
-                      notebook.Refresh();
+                    .on_tick = [&notebook](int64_t answers) {
+                      notebook.Refresh(answers);
                       return StopSignalNoted() ? absl::CancelledError("interrupted")
                                                : absl::OkStatus();
                     }};
@@ -168,9 +170,9 @@ absl::Status Measure(const EvalOptions& options, const Client& client,
   run.common.set_cache_salt(absl::StrCat("eval ", absl::Uniform<uint64_t>(random)));
 
   NoteStopSignals();
-  const absl::Status status = RunExperiments(client, experiments, run);
+  absl::Status status = RunExperiments(client, experiments, run);
   notebook.Close(findings);
-  if (findings.finished_samples == 0 && !absl::IsCancelled(status)) return status;
+  if (findings.tables.empty() && findings.too_long.empty() && !absl::IsCancelled(status)) return status;
   if (options.json) std::cout << JsonReport(findings) << std::flush;
   (options.json ? std::cerr : std::cout) << TextReport(findings) << std::flush;
   if (status.ok() && findings.tables.empty()) {
@@ -185,12 +187,15 @@ absl::Status Eval(EvalOptions options) {
   Findings findings = {.conditions = options.conditions};
   Conditions& conditions = findings.conditions;
   ASSIGN_OR_RETURN(std::vector<Task> tasks, ReadData(options, findings.notes));
-  const Client client(options.server);
+  const Client client(options.server, options.credentials);
   BuiltInOptions built_in = {.seed = conditions.seed,
                              .samples = conditions.samples.value_or(kDefaultSamples),
                              .length = conditions.length,
                              .tokenize = std::bind_front(TokenizeText, std::cref(client))};
   ASSIGN_OR_RETURN(built_in.text, ReadProse(conditions.text));
+  if (SamplesOverlap(built_in)) {
+    findings.notes.emplace_back("--text is so short that samples overlap, which narrows the intervals of `reading`.");
+  }
   for (const std::string& name : conditions.tasks) tasks.push_back(BuiltInTask(name, built_in));
 
   ASSIGN_OR_RETURN(findings.server, client.Info());
@@ -204,6 +209,10 @@ absl::Status Eval(EvalOptions options) {
   conditions.concurrency = options.concurrency.value_or(
       std::clamp<int64_t>(limits.max_waiting(), 1, kDefaultConcurrency));
   ASSIGN_OR_RETURN(const std::vector<Setting> settings, ListSettings(options, findings.server));
+  for (const Setting& setting : settings) {
+    if (conditions.held.empty() || setting.target || !NamesAPolicy(setting.eviction)) continue;
+    findings.notes.push_back(setting.label + " has a size of its own, so --held does not apply.");
+  }
   RETURN_IF_ERROR(CheckSettings(client, settings, conditions.sampling));
   ASSIGN_OR_RETURN(const std::vector<Experiment> experiments,
                    Pair(std::move(tasks), settings, findings.notes));
@@ -214,6 +223,9 @@ std::vector<Flag> EvalFlags(EvalOptions& options) {
   Conditions& conditions = options.conditions;
   std::vector<Flag> flags = {
       ServerFlag(options.server),
+      ApiKeyFlag(options.credentials),
+      TlsFlag(options.credentials),
+      TlsCaFlag(options.credentials),
       {"--eviction", Settings(options.settings),
        "A setting to compare with the full cache: any eviction, kvzip, snapkv or all, with LABEL= "
        "before it if you like. May be repeated. Default: all, with --held 0.5,0.25."},
@@ -228,6 +240,7 @@ std::vector<Flag> EvalFlags(EvalOptions& options) {
        "Your own JSON Lines, JSON or CSV of context, question and answers."},
       {"--metric", MetricName(options.metric),
        "For --data: contains, recall, f1 or boxed. Default: by the names of its fields."},
+      {"--question", Text(options.question), "For --data: asked of rows that have none."},
       {"--system", Text(options.system), "For --data: a system message."},
       {"--chat-template-kwargs", JsonObject(options.chat_template_kwargs),
        R"(For --data, such as {"enable_thinking": false}.)"},

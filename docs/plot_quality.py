@@ -19,7 +19,7 @@ LOWER_IS_BETTER = ("kl", "perplexity")
 
 @dataclass(order=True)
 class Point:
-    held: float
+    share: float
     score: float
     low: float
     high: float
@@ -49,7 +49,7 @@ def read_panels(paths: list[Path]) -> dict[str, Panel]:
             panel.full_cache_fails |= row["full_cache_fails"]
             points = panel.full if row["eviction"] == "none" else panel.curves[row["label"]]
             low, high = row["interval"] or (row["score"], row["score"])
-            points.append(Point(row["held"], row["score"], low, high))
+            points.append(Point(row["share"], row["score"], low, high))
     return panels
 
 
@@ -60,7 +60,7 @@ def draw(axes: Axes, title: str, panel: Panel, labels: list[str]) -> None:
     for label, curve in panel.curves.items():
         points, style = sorted(curve), labels.index(label)
         axes.errorbar(
-            [point.held for point in points],
+            [point.share for point in points],
             [point.score for point in points],
             yerr=[[p.score - p.low for p in points], [p.high - p.score for p in points]],
             label=label,

@@ -15,18 +15,18 @@ const Row* Smallest(const Table& table, double Estimate::* measure, double max_l
   std::vector<const Row*> rows;
   for (const Row& row : table.rows) {
     // One answer in twenty is a loss of 5%, however it rounds.
-    if (row.loss && (*row.loss).*measure <= max_loss + 1e-9 && row.held < 1) rows.push_back(&row);
+    if (row.loss && (*row.loss).*measure <= max_loss + 1e-9 && row.share < 1) rows.push_back(&row);
   }
   if (rows.empty()) return nullptr;
   // Shares that differ by the rounding to pages are equal, and the loss decides among them.
-  const double least = std::ranges::min(rows, {}, &Row::held)->held;
-  std::erase_if(rows, [least](const Row* row) { return row->held > least * 1.05; });
+  const double least = std::ranges::min(rows, {}, &Row::share)->share;
+  std::erase_if(rows, [least](const Row* row) { return row->share > least * 1.05; });
   return std::ranges::min(rows, {}, [](const Row* row) { return row->loss->mean; });
 }
 
 std::string Recommend(const Row& row) {
   return absl::StrFormat("--eviction %s holds %.0f%% of the bytes, and %s %.1f%%.", row.eviction,
-                         100 * row.held, row.loss->mean < 0 ? "gains" : "loses",
+                         100 * row.share, row.loss->mean < 0 ? "gains" : "loses",
                          100 * std::abs(row.loss->mean));
 }
 
@@ -41,6 +41,9 @@ Advice Advise(const Table& table, double max_loss) {
                                     100 * max_loss)};
   }
   Advice advice = {row, row->loss->high <= max_loss, Recommend(*row)};
+  if (row->most_budget) {
+    absl::StrAppendFormat(&advice.text, " That is for requests of about %.0f tokens.", table.positions);
+  }
   if (row->most_budget > 1.1 * row->least_budget.value_or(0)) {
     absl::StrAppendFormat(&advice.text,
                           " Its budget is the median of %d to %d, which followed each sample's "
@@ -49,13 +52,13 @@ Advice Advise(const Table& table, double max_loss) {
   }
   if (advice.supported) return advice;
 
-  absl::StrAppend(&advice.text, " The samples are too few to be sure of that");
+  absl::StrAppend(&advice.text, " The samples are too few to be sure");
   if (std::isfinite(row->loss->high)) {
     absl::StrAppendFormat(&advice.text, ": the loss may be up to %.1f%%", 100 * row->loss->high);
   }
   const Row* sure = Smallest(table, &Estimate::high, max_loss);
   absl::StrAppend(&advice.text, ". ",
-                  sure ? "They do show that " + Recommend(*sure) : "Run more with --samples.");
+                  sure ? "They do show that " + Recommend(*sure) : "More would tell: a sample is a context.");
   return advice;
 }
 

@@ -75,8 +75,8 @@ class Author {
   absl::StatusOr<Sample> Needles() { return SecretNumbers(8); }
 
   absl::StatusOr<Sample> Values() {
-    constexpr int kKeys = 4;
-    constexpr int kEach = 3;
+    constexpr int kKeys = 3;
+    constexpr int kEach = 2;
     const std::vector<std::string> numbers = DrawNumbers(kKeys * kEach, 4, dice_);
     auto number = numbers.begin();
     Sample sample;
@@ -86,10 +86,10 @@ class Author {
       number += kEach;
       Thread& thread = threads.emplace_back();
       for (const std::string& value : own) {
-        thread.push_back(absl::StrFormat("One of the secret numbers for %s is %s.", key, value));
+        thread.push_back(absl::StrFormat("A secret number for %s is %s.", key, value));
       }
       sample.questions.push_back(RawQuestion(
-          absl::StrFormat("\n\nThe three secret numbers for %s are ", key), own, 22, "."));
+          absl::StrFormat("\n\nThe two secret numbers for %s are ", key), own, 14, "."));
     }
     ASSIGN_OR_RETURN(sample.context, Hide(kRememberNumbers, threads));
     return sample;
@@ -97,18 +97,21 @@ class Author {
 
   absl::StatusOr<Sample> Variables() {
     constexpr int kChains = 6;
+    constexpr int kWorked = 2;  // chains that each question traces first, to show how
     const std::vector<std::string> names = DrawKeys(2 * kChains, dice_);
-    auto name = names.begin();
+    const std::vector<std::string> values = DrawNumbers(kChains, 4, dice_);
     Sample sample;
     std::vector<Thread> threads;
-    for (const std::string& value : DrawNumbers(kChains, 4, dice_)) {
-      const std::string& first = *name++;
-      const std::string& second = *name++;
-      threads.push_back({absl::StrFormat("Variable %s = %s.", first, value),
-                         absl::StrFormat("Variable %s = variable %s.", second, first)});
-      sample.questions.push_back(RawQuestion(
-          absl::StrFormat("\n\nVariable x = variable y, and variable y = 10.\nVariable %s =", second),
-          {value}, 16, "."));
+    std::string worked = "\n\n";
+    for (int i = 0; i < kChains; ++i) {
+      const std::string holding = absl::StrCat(names[i], " holds ", values[i], ".");
+      const std::string opening = absl::StrCat("The ", names[kChains + i], " is a copy of the");
+      threads.push_back({"The " + holding, absl::StrCat(opening, " ", names[i], ".")});
+      if (i < kWorked) {
+        absl::StrAppend(&worked, opening, " ", names[i], ", and the ", holding, "\n");
+      } else {
+        sample.questions.push_back(RawQuestion(worked + opening, {values[i]}, 18, "."));
+      }
     }
     ASSIGN_OR_RETURN(sample.context, Hide(kRememberVariables, threads));
     return sample;
@@ -131,13 +134,21 @@ class Author {
     constexpr size_t kWorked = 2;
     constexpr size_t kTrial = 10;
     ASSIGN_OR_RETURN(const int trial_tokens, Count(DrawReport(kTrial, kTrial).prompt));
-    const size_t entries = std::max(kWorked + 1, kTrial * options_.length / trial_tokens);
-    ReportText report = DrawReport(entries, kWorked);
-    ASSIGN_OR_RETURN(const int tokens, Count(report.rest));
-    const int spare = tokens / static_cast<int>(entries - kWorked) / 2;
-    return Sample{.questions = {RawQuestion(std::move(report.prompt), std::move(report.facts),
-                                            tokens + spare, Heading(entries))},
-                  .answer_tokens = tokens};
+    // Later entries have longer names and numbers, so the first guess may be too many.
+    for (size_t entries = kTrial * options_.length / trial_tokens;;) {
+      entries = std::max(entries, kWorked + 1);
+      ReportText report = DrawReport(entries, kWorked);
+      ASSIGN_OR_RETURN(const int prompt, Count(report.prompt));
+      ASSIGN_OR_RETURN(const int answer, Count(report.rest));
+      if (prompt + answer > options_.length && entries > kWorked + 1) {
+        entries = entries * options_.length / (prompt + answer);
+        continue;
+      }
+      constexpr int kSpare = 24;  // for the next heading, which ends the answer
+      return Sample{.questions = {RawQuestion(std::move(report.prompt), std::move(report.facts),
+                                              answer + kSpare, Heading(entries))},
+                    .answer_tokens = answer};
+    }
   }
 
  private:
@@ -155,15 +166,15 @@ class Author {
       "Variables are assigned in the following text. Remember them.\n\n";
 
   absl::StatusOr<Sample> SecretNumbers(int count) {
-    constexpr int kDigits = 6;
+    constexpr int kSecretDigits = 6;
     const std::vector<std::string> keys = DrawKeys(count, dice_);
-    const std::vector<std::string> numbers = DrawNumbers(count, kDigits, dice_);
+    const std::vector<std::string> numbers = DrawNumbers(count, kSecretDigits, dice_);
     Sample sample;
     std::vector<Thread> threads;
     for (int i = 0; i < count; ++i) {
       const std::string opening = absl::StrFormat("The secret number for %s is ", keys[i]);
       threads.push_back({absl::StrCat(opening, numbers[i], ".")});
-      sample.questions.push_back(RawQuestion("\n\n" + opening, {numbers[i]}, kDigits + 1, "."));
+      sample.questions.push_back(RawQuestion("\n\n" + opening, {numbers[i]}, kSecretDigits + 1, "."));
     }
     ASSIGN_OR_RETURN(sample.context, Hide(kRememberNumbers, threads));
     return sample;
@@ -172,10 +183,11 @@ class Author {
   static std::string Heading(size_t entry) { return absl::StrCat("\n\nCrate ", entry + 1); }
 
   ReportText DrawReport(size_t entries, size_t worked) {
-    const std::vector<std::string> keys = DrawKeys(entries, dice_);
-    const std::vector<std::string> codes = DrawNumbers(entries, 4, dice_);
+    // One more is listed, so that the model goes on to the heading that stops it.
+    const std::vector<std::string> keys = DrawKeys(entries + 1, dice_);
+    const std::vector<std::string> codes = DrawNumbers(entries + 1, 4, dice_);
     ReportText report = {.prompt = "List of crates\n"};
-    for (size_t i = 0; i < entries; ++i) {
+    for (size_t i = 0; i <= entries; ++i) {
       absl::StrAppendFormat(&report.prompt, "\nCrate %d: %s %s", i + 1, keys[i], codes[i]);
     }
     report.prompt += "\n\nInspection report, with one entry for each crate of the list, in order";
@@ -283,6 +295,11 @@ std::vector<std::string_view> BuiltInNames() {
   std::vector<std::string_view> names;
   for (const BuiltIn& task : kBuiltIns) names.push_back(task.name);
   return names;
+}
+
+bool SamplesOverlap(const BuiltInOptions& options) {
+  return !options.text.empty() && options.samples > 1 &&
+         options.text.size() / options.samples < kUsualBytesPerToken * options.length;
 }
 
 Task BuiltInTask(std::string_view name, const BuiltInOptions& options) {

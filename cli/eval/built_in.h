@@ -26,6 +26,9 @@ inline constexpr int kLeastLength = 256;
 
 std::vector<std::string_view> BuiltInNames();
 
+// Whether the user's prose is too short for each sample to have its own.
+bool SamplesOverlap(const BuiltInOptions& options);
+
 // `name` is one of those. The options must outlive the task.
 Task BuiltInTask(std::string_view name, const BuiltInOptions& options);
 

@@ -5,9 +5,10 @@
 
 namespace winnow::eval {
 
+namespace bp = boost::parser;
+
 // RFC 4180's grammar, which also lets spaces surround a quoted cell and quotes be in a plain one.
 std::optional<std::vector<std::string>> TakeCsvRow(std::string_view& text, char separator) {
-  namespace bp = boost::parser;
   const auto spaces = *bp::lit(' ');
   const auto opening = spaces >> '"';
   const auto quoted = opening >> *((bp::char_ - '"') | ('"' >> bp::char_('"'))) >> '"' >> spaces;
@@ -19,6 +20,19 @@ std::optional<std::vector<std::string>> TakeCsvRow(std::string_view& text, char 
       bp::prefix_parse(position, text.data() + text.size(), row);
   if (cells) text.remove_prefix(position - text.data());
   return cells;
+}
+
+// NumPy's arrays come without commas.
+std::optional<std::vector<std::string>> ParsePythonList(std::string_view text) {
+  const auto escape = '\\' >> (bp::char_('\\') | bp::char_('\'') | bp::char_('"') |
+                               ('n' >> bp::attr('\n')) | ('t' >> bp::attr('\t')));
+  const auto within = [&](char quote) {
+    return quote >> *(escape | (bp::char_ - '\\' - quote)) >> quote;
+  };
+  const auto gap = bp::lit(' ') | ',' | '\n';
+  const auto list = '[' >> *gap >> ((within('\'') | within('"')) % +gap) >> *gap >> ']' >> bp::eoi;
+  const char* position = text.data();
+  return bp::prefix_parse(position, text.data() + text.size(), list);
 }
 
 }  // namespace winnow::eval

@@ -11,4 +11,7 @@ namespace winnow::eval {
 // nothing if a quote is not closed, or is followed by more text in its cell.
 std::optional<std::vector<std::string>> TakeCsvRow(std::string_view& text, char separator);
 
+// Reads a cell such as ['a', "b's"], as pandas writes a list of texts.
+std::optional<std::vector<std::string>> ParsePythonList(std::string_view text);
+
 }  // namespace winnow::eval

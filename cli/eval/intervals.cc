@@ -67,7 +67,10 @@ Estimate ShareEstimate(std::span<const Cluster> clusters) {
 Estimate DifferenceEstimate(std::span<const Cluster> clusters) {
   const Spread spread(clusters);
   const Estimate estimate = spread.Student(Square(kZ / spread.facts));
-  return {estimate.mean, std::max(estimate.low, -1.0), std::min(estimate.high, 1.0)};
+  // So many contexts might go wholly wrong, and yet none of them be in one run in twenty.
+  const double unseen = 1 - std::pow(0.05, 1.0 / spread.contexts);
+  const double half = std::max(estimate.high - estimate.mean, unseen);
+  return {estimate.mean, std::max(estimate.mean - half, -1.0), std::min(estimate.mean + half, 1.0)};
 }
 
 Estimate MeanEstimate(std::span<const Cluster> clusters) { return Spread(clusters).Student(0); }

@@ -23,8 +23,8 @@ struct Cluster {
 // between the number of contexts and the number of facts.
 Estimate ShareEstimate(std::span<const Cluster> clusters);
 
-// For differences of such values: Student's interval on the variance between contexts, widened so
-// that differences that are all 0 leave as much doubt as Wilson's interval would.
+// For differences of such values: Student's interval on the variance between contexts, widened for
+// the questions, and the whole contexts, that go wrong too seldom to have been seen.
 Estimate DifferenceEstimate(std::span<const Cluster> clusters);
 
 // For values without bounds: Student's interval alone.

@@ -46,6 +46,7 @@ Json RowJson(const Table& table, const Row& row) {
           {"peak_bytes", std::llround(row.peak_bytes)},
           {"full_bytes", std::llround(row.full_bytes)},
           {"held", row.held},
+          {"share", row.share},
           {"target", OrNull(row.target)},
           {"missed_target", row.MissesTarget()},
           {"budgets", row.least_budget ? Json::array({*row.least_budget, *row.most_budget}) : Json()},
@@ -64,7 +65,7 @@ Json AdviceJson(const Table& table, double max_loss) {
   const Advice advice = Advise(table, max_loss);
   return {{"task", table.task},
           {"eviction", advice.row ? Json(advice.row->eviction) : Json()},
-          {"held", advice.row ? Json(advice.row->held) : Json()},
+          {"share", advice.row ? Json(advice.row->share) : Json()},
           {"supported", advice.supported},
           {"text", advice.text}};
 }

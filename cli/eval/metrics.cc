@@ -23,6 +23,7 @@ namespace winnow::eval {
 namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
+constexpr std::string_view kDigits = "0123456789";
 
 // Without case and compatibility forms, and with single spaces.
 std::string Fold(std::string_view text) {
@@ -66,6 +67,46 @@ bool HasPhrase(std::string_view text, std::string_view phrase) {
   return false;
 }
 
+// 2.50 is 2.5, and 3.0 is 3.
+std::string WithoutTrailingZeros(std::string number) {
+  if (number.find('.') != kNowhere) number.erase(number.find_last_not_of('0') + 1);
+  return std::string(absl::StripSuffix(number, "."));
+}
+
+// Reads the number whose first digit is at `at`, as in -1,000.50, and moves `at` past it.
+std::string TakeNumber(std::string_view text, size_t& at) {
+  const auto digits_at = [text](size_t from) {
+    const std::string_view rest = text.substr(std::min(from, text.size()));
+    return rest.substr(0, rest.find_first_not_of(kDigits));
+  };
+  const bool negative =
+      at > 0 && text[at - 1] == '-' && (at == 1 || !absl::ascii_isalnum(text[at - 2]));
+  std::string number(digits_at(at));
+  at += number.size();
+  const bool may_group = number.size() <= 3;
+  for (; may_group && digits_at(at + 1).size() == 3 && text[at] == ','; at += 4) {
+    number += digits_at(at + 1);
+  }
+  if (const std::string_view fraction = digits_at(at + 1); !fraction.empty() && text[at] == '.') {
+    absl::StrAppend(&number, ".", fraction);
+    at += 1 + fraction.size();
+  }
+  return (negative ? "-" : "") + WithoutTrailingZeros(number);
+}
+
+// An answer that is a number is compared by value, with each number of the text.
+bool HasAnswer(std::string_view text, std::string_view answer) {
+  size_t end = answer.starts_with('-') ? 1 : 0;
+  if (answer.find_first_of(kDigits) != end) return HasPhrase(text, answer);
+  const std::string number = TakeNumber(answer, end);
+  if (end < answer.size()) return HasPhrase(text, answer);
+  for (size_t at = 0; (at = text.find_first_of(kDigits, at)) != kNowhere;) {
+    const bool in_a_word = at > 0 && absl::ascii_isalpha(text[at - 1]);
+    if (TakeNumber(text, at) == number && !in_a_word) return true;
+  }
+  return false;
+}
+
 // As in SQuAD, articles do not count.
 double WordF1(std::string_view text, std::string_view answer) {
   const auto bag = [](std::string_view of) {
@@ -105,7 +146,7 @@ std::string Formula(std::string_view latex) {
               {",\\!", ""},   {"{,}", ""},     {"\\!", ""},           {"\\,", ""},
               {"\\ ", ""},    {"\\$", ""},     {"$", ""},             {"^\\circ", ""},
               {"\\%", ""},    {"%", ""},       {"^{\\circ}", ""},     {" ", ""},
-              {"\n", ""}});
+              {"\n", ""}, {"\\\\", "\\\\"}});
   for (const std::string_view wrapper : {"\\text{", "\\textbf{", "\\mathrm{"}) {
     if (text.starts_with(wrapper) && text.find('}') == text.size() - 1) {
       text = text.substr(wrapper.size(), text.size() - wrapper.size() - 1);
@@ -115,16 +156,13 @@ std::string Formula(std::string_view latex) {
   for (size_t at = 0; at + 2 < text.size(); ++at) {
     if (text[at] == '{' && text[at + 2] == '}') text.replace(at, 3, 1, text[at + 1]);
   }
-  // 2.50 is 2.5, and 3.0 is 3.
-  if (text.find_first_not_of("-.0123456789") == kNowhere && text.find('.') != kNowhere) {
-    text.erase(text.find_last_not_of('0') + 1);
-  }
+  if (text.find_first_not_of("-.0123456789") == kNowhere) return WithoutTrailingZeros(text);
   return std::string(absl::StripSuffix(text, "."));
 }
 
 double GradeOne(Metric metric, std::string_view text, std::string_view answer) {
   if (metric == Metric::kF1) return WordF1(text, answer);
-  if (metric != Metric::kBoxed) return HasPhrase(Fold(text), Fold(answer)) ? 1 : 0;
+  if (metric != Metric::kBoxed) return HasAnswer(Fold(text), Fold(answer)) ? 1 : 0;
   const std::optional<std::string_view> box = LastBox(text);
   return box && Formula(*box) == Formula(LastBox(answer).value_or(answer)) ? 1 : 0;
 }

@@ -33,7 +33,9 @@ absl::Status Notebook::SaveAnswersTo(const std::string& path) {
 
 absl::Status Notebook::Add(const Answers& answers) {
   const Experiment& experiment = experiments_[answers.experiment];
-  ++finished_;
+  // Part of a sample is worth having only in place of nothing.
+  if (answers.partial && !trials_[answers.experiment].empty()) return absl::OkStatus();
+  finished_ += answers.partial ? 0 : 1;
   prefilled_tokens_ += answers.prefilled_tokens;
   if (answers.too_long.empty()) {
     const auto& trials = trials_[answers.experiment][answers.index] = Score(experiment.task, answers);
@@ -42,12 +44,22 @@ absl::Status Notebook::Add(const Answers& answers) {
     too_long_.push_back({experiment.task.name, answers.index, answers.sample.questions[0].line,
                          answers.too_long});
   }
-  if (!OnTerminal()) std::cerr << Progress() + '\n';
+  if (!OnTerminal()) PrintLine();
   return CheckSaved();
 }
 
-void Notebook::Refresh() const {
-  if (OnTerminal()) std::cerr << absl::StrCat(kClearLine, Progress(), "; Ctrl-C reports those");
+void Notebook::Refresh(int64_t answers) {
+  answers_ = answers;
+  if (OnTerminal()) {
+    std::cerr << absl::StrCat(kClearLine, Progress(), "; Ctrl-C reports what there is");
+  } else if (absl::Now() > printed_ + absl::Minutes(1)) {
+    PrintLine();
+  }
+}
+
+void Notebook::PrintLine() {
+  std::cerr << Progress() + '\n';
+  printed_ = absl::Now();
 }
 
 void Notebook::Close(Findings& findings) const {
@@ -66,8 +78,8 @@ void Notebook::Close(Findings& findings) const {
 }
 
 std::string Notebook::Progress() const {
-  return absl::StrFormat("%d s: %d of %d samples done", absl::ToInt64Seconds(absl::Now() - start_),
-                         finished_, planned_);
+  return absl::StrFormat("%d s: %d of %d samples done, %d answers", absl::ToInt64Seconds(absl::Now() - start_),
+                         finished_, planned_, answers_);
 }
 
 absl::Status Notebook::CheckSaved() const {

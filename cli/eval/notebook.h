@@ -22,14 +22,16 @@ class Notebook {
 
   absl::Status Add(const Answers& answers);
 
-  // On a terminal, rewrites the line of progress. Elsewhere each sample gets a line when added.
-  void Refresh() const;
+  // On a terminal, rewrites the line of progress. Elsewhere there is a line for each sample, and
+  // one whenever a sample takes long.
+  void Refresh(int64_t answers);
 
   // Fills in all that was measured so far.
   void Close(Findings& findings) const;
 
  private:
   std::string Progress() const;
+  void PrintLine();
   absl::Status CheckSaved() const;
 
   std::span<const Experiment> experiments_;
@@ -38,7 +40,9 @@ class Notebook {
   int64_t planned_ = 0;
   int64_t finished_ = 0;
   int64_t prefilled_tokens_ = 0;
+  int64_t answers_ = 0;
   absl::Time start_ = absl::Now();
+  absl::Time printed_ = start_;
   std::string save_path_;
   std::ofstream saved_;
 };

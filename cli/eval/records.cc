@@ -141,31 +141,35 @@ struct Header {
   std::string_view rest;
 };
 
-// Of the separators that make the first line a header, the one that gives it the most columns.
-std::optional<Header> HeaderAt(std::string_view text, std::span<const std::string_view> key_names) {
+// A title above the header may have one of the names too, but seldom as many.
+std::optional<Header> FindHeader(std::string_view text, std::span<const std::string_view> key_names) {
+  constexpr int kMostTitleLines = 100;
+  constexpr int kLinesAfterAName = 4;
   std::optional<Header> best;
-  for (const char separator : {',', ';', '\t', '|'}) {
-    std::string_view rest = text;
-    Cells names = TakeCsvRow(rest, separator).value_or(Cells());
-    std::ranges::transform(names, names.begin(), FieldName);
-    if (absl::c_find_first_of(names, key_names) == names.end()) continue;
-    if (!best || names.size() > best->names.size()) best = {std::move(names), separator, rest};
+  int most = 0;
+  for (int left = kMostTitleLines; left > 0 && !text.empty(); --left) {
+    for (const char separator : {',', ';', '\t', '|'}) {
+      std::string_view rest = text;
+      Cells names = TakeCsvRow(rest, separator).value_or(Cells());
+      std::ranges::transform(names, names.begin(), FieldName);
+      const int known = absl::c_count_if(
+          key_names, [&](std::string_view key) { return absl::c_linear_search(names, key); });
+      if (known <= most) continue;
+      most = known;
+      best = {std::move(names), separator, rest};
+      left = std::min(left, 1 + kLinesAfterAName);
+    }
+    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
   }
   return best;
 }
 
 absl::StatusOr<std::vector<Record>> CsvRecords(std::string_view text,
                                                std::span<const std::string_view> key_names) {
-  constexpr int kMostTitleLines = 100;
-  std::optional<Header> header;
-  for (size_t start = 0, tried = 0; !header && start < text.size() && tried < kMostTitleLines;
-       ++tried) {
-    header = HeaderAt(text.substr(start), key_names);
-    start = std::min(text.find('\n', start), text.size()) + 1;
-  }
+  std::optional<Header> header = FindHeader(text, key_names);
   if (!header) {
-    return AtLine(1, "no CSV header follows that has a column named ",
-                  absl::StrJoin(key_names, " or "));
+    return AtLine(1, "no CSV header follows that has one of the names ",
+                  absl::StrJoin(key_names, ", "));
   }
   auto& [names, separator, rest] = *header;
   while (names.back().empty()) names.pop_back();
@@ -220,12 +224,14 @@ absl::StatusOr<std::vector<Record>> ParseRecords(std::string_view text, std::str
 }
 
 absl::StatusOr<std::vector<std::string>> ParseList(std::string_view text) {
-  std::string json(text);
-  if (json.find_first_of("\"\\") == std::string::npos) std::ranges::replace(json, '\'', '"');
-  const Json list = Json::parse(json, nullptr, /*allow_exceptions=*/false);
+  const Json list = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (list.is_array()) {
-    Field field = JsonField("", list, json);
+    Field field = JsonField("", list, text);
     if (field.kind == Field::Kind::kList) return std::move(field.texts);
+  }
+  if (std::optional<Cells> texts = ParsePythonList(text)) {
+    std::erase_if(*texts, IsBlank);
+    return *std::move(texts);
   }
   return absl::InvalidArgumentError(R"(it starts like a list; write it as one, such as ["a", "b"])");
 }

@@ -30,11 +30,11 @@ struct Record {
 };
 
 // Reads JSON Lines, JSON or CSV: by the extension if it is known, else by the first character.
-// CSV's header is the first row with one of `key_names`. An error starts with its line.
+// CSV's header is the row at the top with the most `key_names`. An error starts with its line.
 absl::StatusOr<std::vector<Record>> ParseRecords(std::string_view text, std::string_view extension,
                                                  std::span<const std::string_view> key_names);
 
-// Reads a list of texts or numbers as JSON or Python spells it.
+// Reads a list of texts or numbers in JSON, or of texts in Python.
 absl::StatusOr<std::vector<std::string>> ParseList(std::string_view text);
 
 }  // namespace winnow::eval

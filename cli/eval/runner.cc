@@ -82,6 +82,24 @@ class Run {
     return absl::OkStatus();
   }
 
+  // Hands over what the unfinished samples have.
+  void Salvage() {
+    for (Job& job : jobs_) {
+      Answers& answers = job.answers;
+      const auto answered = [&answers](size_t question) {
+        return std::ranges::all_of(answers.responses, [question](const auto& responses) {
+          return responses[question].finish_reason() != v1::FINISH_REASON_UNSPECIFIED;
+        });
+      };
+      size_t count = 0;
+      while (count < answers.sample.questions.size() && answered(count)) ++count;
+      if (count == 0 || job.unanswered == 0 || !answers.too_long.empty()) continue;
+      answers.sample.questions.resize(count);
+      answers.partial = true;
+      options_.on_sample(answers).IgnoreError();  // the run has failed already
+    }
+  }
+
  private:
   class Call final : public Listener {
    public:
@@ -92,7 +110,7 @@ class Run {
 
     void OnEnd(absl::StatusOr<v1::GenerateResponse> last) override {
       status = last.status();
-      if (last.ok()) OnShare(*std::move(last));
+      if (last.ok()) OnShare(*last);
       const absl::MutexLock lock(run_.mutex_);
       run_.ended_.push_back(this);
     }
@@ -133,7 +151,7 @@ class Run {
     const Experiment& experiment = job.experiment;
     while (job.unanswered == 0) {
       if (job.stage == Stage::kSettings || !job.answers.too_long.empty()) {
-        const absl::Status taken = options_.on_sample(job.answers);
+        absl::Status taken = options_.on_sample(job.answers);
         jobs_.remove_if([&job](const Job& other) { return &other == &job; });
         return taken;
       }
@@ -141,26 +159,28 @@ class Run {
       const bool needs_lengths = !job.answers.sample.answer_tokens;
       if (job.stage == Stage::kProbing) {
         // Asking for the prompt's log-probabilities turns reuse off.
-        if (experiment.task.shape != Shape::kReading) Enqueue(job, kProbe);
+        if (experiment.task.shape != Shape::kReading) Enqueue(job, kProbe, kProbe + 1);
       } else if (job.stage == Stage::kFull) {
-        if (needs_lengths) Enqueue(job, 0);
+        if (needs_lengths) Enqueue(job, 0, 1);
       } else {
         const Extent extent = ExtentOf(job);
-        for (int i = needs_lengths ? 1 : 0; i < std::ssize(experiment.settings); ++i) {
+        for (size_t i = 0; i < experiment.settings.size(); ++i) {
           job.answers.evictions[i] = FitBudget(experiment.settings[i], experiment.task.shape, extent);
-          Enqueue(job, i);
         }
+        Enqueue(job, needs_lengths ? 1 : 0, static_cast<int>(experiment.settings.size()));
       }
     }
     return absl::OkStatus();
   }
 
-  void Enqueue(Job& job, int setting) {
-    const int questions = setting == kProbe ? 1 : job.answers.sample.questions.size();
+  // Question by question, so that the first ones are soon answered under every setting.
+  void Enqueue(Job& job, int first_setting, int end_setting) {
+    const int questions = first_setting == kProbe ? 1 : job.answers.sample.questions.size();
     for (int question = 0; question < questions; ++question) {
-      queue_.push_back({&job, setting, question});
+      for (int setting = first_setting; setting < end_setting; ++setting, ++job.unanswered) {
+        queue_.push_back({&job, setting, question});
+      }
     }
-    job.unanswered += questions;
   }
 
   Extent ExtentOf(const Job& job) const {
@@ -223,7 +243,7 @@ class Run {
       RETURN_IF_ERROR(File(*call));
       open_.remove_if([call](const Call& open) { return &open == call; });
     }
-    return options_.on_tick();
+    return options_.on_tick(answered_);
   }
 
   absl::Status File(Call& call) {
@@ -242,12 +262,14 @@ class Run {
     (setting == kProbe ? job->probe : answers.responses[setting][question]) =
         std::move(call.response);
     --job->unanswered;
+    answered_ += setting == kProbe ? 0 : 1;
     return Advance(*job);
   }
 
   const Client& client_;
   std::span<const Experiment> experiments_;
   const RunOptions& options_;
+  int64_t answered_ = 0;
   std::list<Job> jobs_;
   std::deque<Order> queue_;
 
@@ -266,7 +288,7 @@ absl::Status CheckSettings(const Client& client, std::span<const Setting> settin
   for (const Setting& setting : settings) {
     v1::Eviction& eviction = *request.mutable_eviction() = setting.eviction;
     if (setting.target) PolicyFields(eviction).Default("budget", kNeverReached);
-    const absl::Status status = client.Generate(request).status();
+    absl::Status status = client.Generate(request).status();
     if (status.ok()) continue;
     // The full cache's comes first, and so meets any fault that is not in an eviction.
     if (&setting == settings.data()) return status;
@@ -277,7 +299,10 @@ absl::Status CheckSettings(const Client& client, std::span<const Setting> settin
 
 absl::Status RunExperiments(const Client& client, std::span<const Experiment> experiments,
                             const RunOptions& options) {
-  return Run(client, experiments, options).All();
+  Run run(client, experiments, options);
+  absl::Status status = run.All();
+  run.Salvage();
+  return status;
 }
 
 }  // namespace winnow::eval

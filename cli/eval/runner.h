@@ -27,6 +27,8 @@ struct Answers {
   std::vector<v1::Eviction> evictions;                       // [setting]
   std::vector<std::vector<v1::GenerateResponse>> responses;  // [setting][question]
   int64_t prefilled_tokens = 0;
+  // The run ended first, and these are the questions that every setting had answered.
+  bool partial = false;
 };
 
 struct RunOptions {
@@ -36,8 +38,8 @@ struct RunOptions {
   // Its fields replace a question's own. Reading takes none of them.
   v1::GenerateRequest common;
   std::function<absl::Status(const Answers&)> on_sample;
-  // Called several times a second. An error ends the run.
-  std::function<absl::Status()> on_tick;
+  // Called several times a second, with the count of answers so far. An error ends the run.
+  std::function<absl::Status(int64_t)> on_tick;
 };
 
 // Has the server check each setting on a prompt of one word, before any long one is spent on it.

@@ -18,6 +18,7 @@ Outcome OutcomeOf(const Task& task, const Question& question, const v1::Generate
   const v1::CacheReport& cache = response.cache();
   Outcome outcome = {
       .bytes = cache.bytes(), .peak_bytes = cache.peak_bytes(), .full_bytes = cache.full_bytes()};
+  outcome.prompt_tokens = static_cast<int>(response.usage().prompt_tokens());
   if (task.shape == Shape::kReading) {
     outcome.score = LogLoss(response);
     outcome.divergence = Divergence(full, response);

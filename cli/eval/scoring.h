@@ -16,6 +16,7 @@ struct Outcome {
   uint64_t bytes = 0;
   uint64_t peak_bytes = 0;
   uint64_t full_bytes = 0;
+  int prompt_tokens = 0;
   int tokens = 0;
   double looping = 0;
   bool cut_off = false;

@@ -58,9 +58,11 @@ void AddCosts(const Trials& trials, size_t setting, int questions, Row& row) {
   for (const auto& [index, sample] : trials) {
     // Only the question that made the cut has held the whole context.
     uint64_t peak = 0;
-    for (const Outcome& outcome : sample[setting].outcomes) {
+    for (size_t i = 0; i < sample[setting].outcomes.size(); ++i) {
+      const Outcome& outcome = sample[setting].outcomes[i];
       peak = std::max(peak, outcome.peak_bytes);
       row.held += static_cast<double>(outcome.bytes) / outcome.full_bytes;
+      row.share += static_cast<double>(outcome.bytes) / sample[0].outcomes[i].bytes;
       row.bytes += outcome.bytes;
       row.full_bytes += outcome.full_bytes;
       row.answer_tokens += outcome.tokens;
@@ -72,7 +74,7 @@ void AddCosts(const Trials& trials, size_t setting, int questions, Row& row) {
   }
   row.peak_bytes /= trials.size();
   for (double* sum :
-       {&row.held, &row.bytes, &row.full_bytes, &row.answer_tokens, &row.looping, &row.cut_off}) {
+       {&row.held, &row.share, &row.bytes, &row.full_bytes, &row.answer_tokens, &row.looping, &row.cut_off}) {
     *sum /= questions;
   }
 }
@@ -96,7 +98,9 @@ Table TableOf(const Experiment& experiment, const Trials& trials, Metric metric)
   for (const auto& [index, sample] : trials) {
     table.samples.push_back(index);
     table.questions += static_cast<int>(sample[0].outcomes.size());
+    for (const Outcome& full : sample[0].outcomes) table.positions += full.prompt_tokens + full.tokens;
   }
+  table.positions /= table.questions;
   for (size_t i = 0; i < experiment.settings.size(); ++i) {
     Row row = {.label = experiment.settings[i].label, .target = experiment.settings[i].target};
     AddEviction(trials, i, row);
@@ -111,7 +115,7 @@ Table TableOf(const Experiment& experiment, const Trials& trials, Metric metric)
 }  // namespace
 
 bool Row::MissesTarget() const {
-  return target && std::abs(held - *target) > std::max(0.01, *target / 20);
+  return target && std::abs(share - *target) > std::max(0.01, *target / 20);
 }
 
 std::vector<Table> TablesOf(const Experiment& experiment, const Trials& trials) {

@@ -26,6 +26,9 @@ struct Row {
   std::vector<double> sample_scores;
 
   double held = 0;
+  // Of the bytes that the full cache's own answer held. Unlike `held`, it does not fall when
+  // eviction makes an answer longer.
+  double share = 0;
   double bytes = 0;
   double full_bytes = 0;
   double peak_bytes = 0;  // the mean of each sample's highest
@@ -43,6 +46,7 @@ struct Table {
   Metric metric = Metric::kContains;
   std::vector<int> samples;  // their indices
   int questions = 0;
+  double positions = 0;  // the mean length of a prompt with the full cache's answer
   bool full_cache_fails = false;
   std::vector<Row> rows;  // the full cache's comes first
 };

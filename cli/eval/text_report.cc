@@ -64,7 +64,7 @@ std::string Warnings(const Table& table) {
   for (const Row& row : table.rows) {
     if (row.MissesTarget()) {
       absl::StrAppend(&text, "  * ", row.label, " missed its target of ", AsPercent(*row.target),
-                      ", and held ", AsPercent(row.held), ".\n");
+                      ", and held ", AsPercent(row.share), ".\n");
     }
     if (row.saw_question > 0) {
       absl::StrAppend(&text, "  ", row.eviction, " was cut after it had seen the question, in ",
@@ -77,11 +77,11 @@ std::string Warnings(const Table& table) {
 std::string TableText(const Table& table) {
   const bool generates = table.shape == Shape::kGeneration;
   const bool has_loss = table.metric != Metric::kKl && !table.full_cache_fails;
-  std::vector<Line> lines = {{"Setting", "Held", "Bytes", "Peak", "Score"}};
+  std::vector<Line> lines = {{"Setting", "Share", "Bytes", "Peak", "Score"}};
   if (has_loss) lines[0].emplace_back("Loss");
   if (generates) lines[0].insert(lines[0].end(), {"Tokens", "Looping", "Cut off"});
   for (const Row& row : table.rows) {
-    Line line = {row.label, AsPercent(row.held) + (row.MissesTarget() ? "*" : ""),
+    Line line = {row.label, AsPercent(row.share) + (row.MissesTarget() ? "*" : ""),
                  FormatSize(std::llround(row.bytes)), FormatSize(std::llround(row.peak_bytes)),
                  ScoreText(row.score, table.metric)};
     if (has_loss) line.push_back(row.loss ? WithInterval(*row.loss, 100, 1, "%") : "");

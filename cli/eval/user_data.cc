@@ -23,6 +23,7 @@ using Names = std::span<const std::string_view>;
 // Ours come first. `input` is LongBench's and RULER's, `outputs` RULER's, `problem` MATH-500's.
 constexpr std::string_view kQuestionNames[] = {"question", "input", "problem"};
 constexpr std::string_view kAnswerNames[] = {"answers", "answer", "outputs"};
+constexpr std::string_view kFieldNames[] = {"question", "input", "problem", "context", "answers", "answer", "outputs"};
 
 constexpr int kTokensAfterAContext = 128;
 constexpr int kTokensToReason = 1024;
@@ -45,7 +46,7 @@ class RowReader {
  public:
   explicit RowReader(Record& record) : record_(record) {}
 
-  absl::StatusOr<DataRow> Read() {
+  absl::StatusOr<DataRow> Read(const DataOptions& options) {
     DataRow row = {.line = record_.line};
     const bool is_ruler = Has("input") && Has("outputs") && !Has("context");
     if (Has("outputs")) row.metric = Metric::kRecall;
@@ -54,16 +55,12 @@ class RowReader {
     ASSIGN_OR_RETURN(const std::string context, TakeText("context"));
     ASSIGN_OR_RETURN(row.answer_prefix, TakeText("answer_prefix"));
     ASSIGN_OR_RETURN(row.answers, TakeAnswers());
-    row.question = Trimmed(question);
+    row.question = Trimmed(question.empty() ? options.question.value_or("") : question);
     row.context = Trimmed(context);
     if (row.question.empty()) {
-      return Refuse("the row has no ", absl::StrJoin(kQuestionNames, " or "));
+      return Refuse("the row has no ", absl::StrJoin(kQuestionNames, " or "), "; fill one in, or give --question");
     }
-    // RULER's one text ends with its question, on a line of its own.
-    if (const size_t last = row.question.rfind('\n'); is_ruler && last != std::string::npos) {
-      row.context = Trimmed(row.question.substr(0, last));
-      row.question = Trimmed(row.question.substr(last));
-    }
+    if (is_ruler) RETURN_IF_ERROR(SplitRuler(row));
     // LongBench v2's answer is the letter of a choice.
     for (const char* letter : {"A", "B", "C", "D"}) {
       ASSIGN_OR_RETURN(const std::string choice,
@@ -79,6 +76,19 @@ class RowReader {
   template <typename... Pieces>
   absl::Status Refuse(const Pieces&... pieces) const {
     return absl::InvalidArgumentError(absl::StrCat("line ", record_.line, ": ", pieces...));
+  }
+
+  // RULER's one text ends with its question, on a line of its own.
+  absl::Status SplitRuler(DataRow& row) const {
+    constexpr size_t kLongestQuestion = 2000;
+    const size_t last = row.question.rfind('\n') + 1;  // 0 if there is one line
+    row.context = Trimmed(row.question.substr(0, last));
+    row.question = Trimmed(row.question.substr(last));
+    if (row.question.size() <= kLongestQuestion && !absl::StrContains(row.question, "<|")) {
+      return absl::OkStatus();
+    }
+    return Refuse("input must end with its question, on a line of its own; prepare RULER with its "
+                  "line breaks and without a chat template, or give context and question apart");
   }
 
   bool Has(std::string_view name) const {
@@ -180,12 +190,12 @@ absl::Status CheckAlike(const DataRow& row, const DataRow& first) {
 
 absl::StatusOr<DataTasks> ParseData(std::string_view text, std::string_view extension,
                                     const DataOptions& options) {
-  ASSIGN_OR_RETURN(std::vector<Record> records, ParseRecords(text, extension, kQuestionNames));
+  ASSIGN_OR_RETURN(std::vector<Record> records, ParseRecords(text, extension, kFieldNames));
   if (records.empty()) return absl::InvalidArgumentError("has no rows");
   std::vector<DataRow> rows;
   absl::btree_set<std::string> unread;
   for (Record& record : records) {
-    ASSIGN_OR_RETURN(rows.emplace_back(), RowReader(record).Read());
+    ASSIGN_OR_RETURN(rows.emplace_back(), RowReader(record).Read(options));
     RETURN_IF_ERROR(CheckAlike(rows.back(), rows.front()));
     for (const Field& field : record.fields) unread.insert(field.name);
   }

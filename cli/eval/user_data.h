@@ -14,6 +14,7 @@ struct DataOptions {
   std::optional<Metric> metric;  // by default, the one that suits the fields' names
   std::optional<int> samples;    // the first so many
   std::optional<std::string> system;
+  std::optional<std::string> question;  // for rows that have none
 };
 
 struct DataTasks {

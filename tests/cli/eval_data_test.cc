@@ -37,7 +37,7 @@ TEST(Data, EveryFormOfAFileReadsAlike) {
            R"([{"context": "é, \"x\"\ny", "input": "Q", "answers": [1.50, null], "n": {"a": 1}}])",
            R"({"v": [1], "rows": [{"context": "é, \"x\"\ny", "input": "Q", "answers": "1.50"}]})",
            "context,question,answers\n\"é, \"\"x\"\"\ny\",Q,1.50",
-           "A \"title\n\nContext;Question;Answers;\r\n;;\r\n\"é, \"\"x\"\"\r\ny\";Q;['1.50'];\r\n\r\n",
+           "A \"title\nInput;;\n\nContext;Question;Answers;\r\n;;\r\n\"é, \"\"x\"\"\r\ny\";Q;['1.50'];\r\n\r\n",
            "question\tanswer\tcontext\rQ\t[\"1.50\"]\t\"é, \"\"x\"\"\ry\"\r",
            "id, answers, question, context\n7, [1.50], Q, \"é, \"\"x\"\"\ny\" \n",
        }) {
@@ -66,6 +66,11 @@ TEST(Data, PublicSetsKeepTheirMeaning) {
             "\nWhich? They are ");
 }
 
+TEST(Data, ListsFromPandasAndRowsWithoutAQuestion) {
+  EXPECT_EQ(Digest(R"(context;answers
+C;["O'Neil", 'a\nb' 'c\\d'])", "", {.question = "Q"}), "contains: [C] Q=O'Neil/a\nb/c\\d");
+}
+
 TEST(Data, FieldsThatMayBeMisnamedAreListed) {
   EXPECT_THAT(ParseData("passage,question,answer\nP,Q,A", "", {})->unread_fields,
               testing::ElementsAre("passage"));
@@ -86,7 +91,8 @@ TEST(Data, ABrokenRowIsNamedByItsLine) {
       {"Title\nquestion,answer\n\"a\nb\",c\nd,e,f", "line 5: the row has 3 cells and the header 2"},
       {"question,answer\na,b\n\"c,d\ne,f", "line 3: a quoted cell is not closed"},
       {"question,answer\na,b\nc,", "line 3: the row has no answers, but line 2 has"},
-      {"question,answers\na,['b' 'c']", "line 2: answers cannot be read"},
+      {"question,answers\na,['b' c]", "line 2: answers cannot be read"},
+      {R"({"input": "a\nb<|end|>\n<|assistant|>", "outputs": ["c"]})", "line 1: input must end"},
       {"prompt,label\na,b", "line 1: no CSV header"},
       {std::string_view("q\0u\0", 4), "line 1: a zero byte"},
       {"question,answer\n", "has no rows"},

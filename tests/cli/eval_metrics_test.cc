@@ -22,6 +22,12 @@ TEST(Contains, FindsAnyAnswerAsWholeWordsInAnyCase) {
   EXPECT_EQ(Graded(Metric::kContains, "", {"12"}), 0);
 }
 
+TEST(Contains, ComparesNumbersByValue) {
+  EXPECT_EQ(Graded(Metric::kContains, "2.5, 5.75, 5,000, -5 or B5", {"5"}), 0);
+  EXPECT_EQ(Graded(Metric::kRecall, "42, $1,000.00, 3-5 and -7.", {"42.0", "1000", "5", "-7"}), 1);
+  EXPECT_EQ(Graded(Metric::kRecall, "1234,5678 on 3 May", {"1234", "5678", "3 may"}), 1);
+}
+
 TEST(Recall, IsTheShareOfAnswersFound) {
   EXPECT_EQ(Graded(Metric::kRecall, "11, 22 and 44", {"11", "22", "33", "44"}), 0.75);
 }
@@ -42,6 +48,7 @@ TEST(Boxed, ComparesTheLastBoxWhateverItsLook) {
   EXPECT_TRUE(right(R"(\boxed{\text{Evelyn}})", "Evelyn"));
   EXPECT_TRUE(right(R"(\boxed{90.0})", R"(90^\circ)"));
   EXPECT_TRUE(right(R"(\boxed{\{1\}})", R"(So it is \boxed{\{1\}}.)"));
+  EXPECT_TRUE(right(R"(\boxed{1\\2})", R"(1 \\ 2)"));
   EXPECT_FALSE(right(R"(\boxed{90})", "9"));
   EXPECT_FALSE(right(R"(\boxed{3} or \boxed{4})", "3"));
   EXPECT_FALSE(right(R"(\boxed{3)", "3"));

@@ -35,7 +35,7 @@ TEST(ShareEstimate, CountsQuestionsThatFailTogetherAsOne) {
 TEST(Estimates, NeverCollapse) {
   EXPECT_NEAR(ShareEstimate(Contexts({8}, 8)).low, 0.2065, 1e-4);
   EXPECT_GT(ShareEstimate(Contexts({0, 0, 0}, 8)).high, 0.4);
-  EXPECT_NEAR(DifferenceEstimate(Contexts(std::vector(20, 0.0), 8)).high, 2.093 * 1.96 / 160, 1e-4);
+  EXPECT_NEAR(DifferenceEstimate(Contexts(std::vector(20, 0.0), 8)).high, 0.1391, 1e-4);
   EXPECT_EQ(DifferenceEstimate(Contexts({0}, 8)).low, -1);
   EXPECT_TRUE(std::isinf(MeanEstimate(Contexts({3}, 1)).high));
   EXPECT_NEAR(MeanEstimate(Contexts({1, 2, 3, 4, 5}, 1)).high, 3 + 2.776 * std::sqrt(0.5), 2e-3);
@@ -61,6 +61,17 @@ TEST(Estimates, CoverTheTruthWhenContextsDiffer) {
   EXPECT_GT(difference, 0.935 * kRuns);
 }
 
+TEST(DifferenceEstimate, AllowsForContextsThatSeldomLoseEverything) {
+  std::mt19937 random(1);
+  int covered = 0;
+  for (int run = 0; run < 2000; ++run) {
+    std::vector<double> sums(15);
+    for (double& sum : sums) sum = random() % 10 == 0 ? 8 : 0;
+    covered += DifferenceEstimate(Contexts(sums, 8)).high >= 0.1 ? 1 : 0;
+  }
+  EXPECT_GT(covered, 1900);
+}
+
 // The full cache, then Streaming at a half and at a quarter, on 10 questions a sample.
 Table Measured(int samples, const std::function<bool(int setting, int question)>& is_right) {
   const Experiment experiment = {.task = {.name = "task", .pass_mark = 0.5},
@@ -74,7 +85,9 @@ Table Measured(int samples, const std::function<bool(int setting, int question)>
         trial.outcomes.push_back({.score = is_right(setting, 10 * sample + i) ? 1.0 : 0.0,
                                   .bytes = 400U >> setting,
                                   .peak_bytes = i == 3 ? 400U : 400U >> setting,
-                                  .full_bytes = 400});
+                                  // The smallest cache makes answers run on.
+                                  .full_bytes = setting == 2 ? 800U : 400U,
+                                  .prompt_tokens = 400});
       }
     }
   }
@@ -88,15 +101,17 @@ TEST(Table, PairsEachRowWithTheFullCache) {
   EXPECT_DOUBLE_EQ(half.loss->mean, 0.25);
   EXPECT_EQ(half.held, 0.5);
   EXPECT_EQ(half.peak_bytes, 400);
+  EXPECT_EQ(table.rows[2].held, 0.125);
+  EXPECT_EQ(table.rows[2].share, 0.25);
   EXPECT_FALSE(half.MissesTarget());
   EXPECT_TRUE(table.rows[2].MissesTarget());
 }
 
 TEST(Advise, NamesTheFewestBytesWithinTheLoss) {
-  const Table table = Measured(40, [](int setting, int i) { return setting < 2 || i % 25 > 0; });
+  const Table table = Measured(100, [](int setting, int i) { return setting < 2 || i % 25 > 0; });
   const Advice generous = Advise(table, 0.1);
   EXPECT_TRUE(generous.supported);
-  EXPECT_EQ(generous.text, "--eviction streaming:budget=100 holds 25% of the bytes, and loses 4.0%.");
+  EXPECT_EQ(generous.text, "--eviction streaming:budget=100 holds 25% of the bytes, and loses 4.0%. That is for requests of about 400 tokens.");
 
   const Advice close = Advise(table, 0.05);
   EXPECT_EQ(close.row, &table.rows[2]);

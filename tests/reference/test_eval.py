@@ -9,7 +9,8 @@ from collections import defaultdict
 
 import pytest
 
-from server import BIN, ROOT, TIMEOUT, assert_fails_in_one_line, environment, run
+import web
+from server import BIN, ROOT, TIMEOUT, assert_fails_in_one_line, environment, run, wait_until
 
 LENGTH = 512
 PROSE = (ROOT / "docs/examples/report.txt").read_text()
@@ -24,6 +25,10 @@ def report(server, *flags):
     result = evaluate(server, *flags, "--json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout) | {"text": result.stderr}
+
+
+def finished_requests(server):
+    return web.Scrape(server.url)("request_success_total")
 
 
 def write_rows(path, rows):
@@ -44,7 +49,7 @@ def everything(shared_server):
 def test_every_policy_holds_the_same_bytes(everything):
     shares = defaultdict(list)
     for row in everything["rows"]:
-        shares[row["task"], row["target"] or 1].append(row["held"])
+        shares[row["task"], row["target"] or 1].append(row["share"])
         assert row["bytes"] <= row["peak_bytes"]
         assert row["saw_question"] == 0
     assert len(shares) == 6 * 3
@@ -52,6 +57,21 @@ def test_every_policy_holds_the_same_bytes(everything):
     for (task, target), held in shares.items():
         assert held == pytest.approx([target] * len(held), abs=page), task
         assert max(held) - min(held) < page * 0.6, task
+
+
+def test_a_context_is_cut_once_and_before_its_question(server, everything):
+    rows = [row for row in everything["rows"] if row["task"] == "needles" and row["target"]]
+    for row in rows:
+        kept = []
+        for question in ("The secret number for tiger is ", "And for lemon?"):
+            fields = {"model": f"{server.info().model}@{row['eviction']}", "max_tokens": 7}
+            prompt = [*range(300, 300 + LENGTH), *server.tokenize(prompt=question)]
+            fields |= {"prompt": prompt, "context_tokens": LENGTH, "cache_details": True}
+            retention = web.call(server.url, "/v1/completions", fields).json()["cache"]["retention"]
+            assert set(retention[LENGTH:]) == {1}, row["eviction"]
+            kept.append(retention[:LENGTH])
+        assert kept[0] == kept[1], row["eviction"]
+        assert sum(kept[0]) == pytest.approx(row["budgets"][0], abs=0.01), row["eviction"]
 
 
 def test_rows_are_those_that_mean_something(server, everything):
@@ -185,6 +205,24 @@ def test_an_interrupted_run_reports_the_samples_that_it_finished(server):
     assert not result["complete"]
     [(samples, questions)] = {(row["samples"], row["questions"]) for row in result["rows"]}
     assert questions == 8 * samples > 0
+
+
+def test_one_long_sample_is_reported_as_far_as_it_got(server, tmp_path):
+    rows = [{"context": PROSE[:400], "question": f"Item {i}?"} for i in range(150)]
+    settings = [word for i in range(20) for word in ("--eviction", f"rkv:budget={30 + i},buffer=32")]
+    flags = ["--data", write_rows(tmp_path / "a.jsonl", rows), "--max-tokens", "1", "--json"]
+    command = [BIN / "winnow", "eval", "--server", server.address, *flags, *settings]
+    before = finished_requests(server)
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE) as process:
+        try:
+            wait_until(lambda: finished_requests(server) > before + 300, "some answers")
+            process.send_signal(signal.SIGINT)
+            result = json.loads(process.communicate(timeout=TIMEOUT)[0])
+        finally:
+            process.kill()
+    [questions] = {row["questions"] for row in result["rows"]}
+    assert 0 < questions < 150
+    assert not result["complete"]
 
 
 @pytest.mark.parametrize(
