@@ -54,8 +54,10 @@ struct EvalOptions {
 
 absl::Status FillDefaults(EvalOptions& options) {
   Conditions& conditions = options.conditions;
-  if (conditions.data.empty() && (options.metric || options.question || options.system || options.chat_template_kwargs)) {
-    return absl::InvalidArgumentError("--metric, --question, --system and --chat-template-kwargs need --data");
+  if (conditions.data.empty() &&
+      (options.metric || options.question || options.system || options.chat_template_kwargs)) {
+    return absl::InvalidArgumentError(
+        "--metric, --question, --system and --chat-template-kwargs need --data");
   }
   if (conditions.tasks.empty() && conditions.data.empty()) conditions.tasks = {"needles", "report"};
   if (conditions.tasks.empty() && !conditions.text.empty()) {
@@ -92,8 +94,9 @@ absl::StatusOr<std::vector<Task>> ReadData(const EvalOptions& options,
                 {options.metric, options.conditions.samples, options.system, options.question});
   if (!data.ok()) return Blame("--data " + path, data.status());
   if (!data->unread_fields.empty()) {
-    notes.push_back(absl::StrCat("The data lacks `context` or `answers`. Fields that were not read: ",
-                                 absl::StrJoin(data->unread_fields, ", "), "."));
+    notes.push_back(
+        absl::StrCat("The data lacks `context` or `answers`. Fields that were not read: ",
+                     absl::StrJoin(data->unread_fields, ", "), "."));
   }
   return std::move(data->tasks);
 }
@@ -154,17 +157,17 @@ absl::Status Measure(const EvalOptions& options, const Client& client,
                      const std::vector<Experiment>& experiments, Findings& findings) {
   Notebook notebook(experiments);
   if (!options.save.empty()) RETURN_IF_ERROR(notebook.SaveAnswersTo(options.save));
-  RunOptions run = {.concurrency = findings.conditions.concurrency,
-                    .seed = findings.conditions.seed,
-                    .alternatives = static_cast<int>(std::min(findings.server.limits().max_logprobs(),
-                                                              findings.server.shape().vocab_size())),
-                    .common = findings.conditions.sampling,
-                    .on_sample = std::bind_front(&Notebook::Add, &notebook),
-                    .on_tick = [&notebook](int64_t answers) {
-                      notebook.Refresh(answers);
-                      return StopSignalNoted() ? absl::CancelledError("interrupted")
-                                               : absl::OkStatus();
-                    }};
+  RunOptions run = {
+      .concurrency = findings.conditions.concurrency,
+      .seed = findings.conditions.seed,
+      .alternatives = static_cast<int>(
+          std::min(findings.server.limits().max_logprobs(), findings.server.shape().vocab_size())),
+      .common = findings.conditions.sampling,
+      .on_sample = std::bind_front(&Notebook::Add, &notebook),
+      .on_tick = [&notebook](int64_t answers) {
+        notebook.Refresh(answers);
+        return StopSignalNoted() ? absl::CancelledError("interrupted") : absl::OkStatus();
+      }};
   // A request that found its context compressed by an earlier run would report too low a peak.
   absl::BitGen random;
   run.common.set_cache_salt(absl::StrCat("eval ", absl::Uniform<uint64_t>(random)));
@@ -172,7 +175,8 @@ absl::Status Measure(const EvalOptions& options, const Client& client,
   NoteStopSignals();
   absl::Status status = RunExperiments(client, experiments, run);
   notebook.Close(findings);
-  if (findings.tables.empty() && findings.too_long.empty() && !absl::IsCancelled(status)) return status;
+  if (findings.tables.empty() && findings.too_long.empty() && !absl::IsCancelled(status))
+    return status;
   if (options.json) std::cout << JsonReport(findings) << std::flush;
   (options.json ? std::cerr : std::cout) << TextReport(findings) << std::flush;
   if (status.ok() && findings.tables.empty()) {
@@ -194,7 +198,8 @@ absl::Status Eval(EvalOptions options) {
                              .tokenize = std::bind_front(TokenizeText, std::cref(client))};
   ASSIGN_OR_RETURN(built_in.text, ReadProse(conditions.text));
   if (SamplesOverlap(built_in)) {
-    findings.notes.emplace_back("--text is so short that samples overlap, which narrows the intervals of `reading`.");
+    findings.notes.emplace_back(
+        "--text is so short that samples overlap, which narrows the intervals of `reading`.");
   }
   for (const std::string& name : conditions.tasks) tasks.push_back(BuiltInTask(name, built_in));
 
@@ -202,9 +207,10 @@ absl::Status Eval(EvalOptions options) {
   const v1::Limits& limits = findings.server.limits();
   if (const int64_t most = int64_t{limits.max_model_len()} - kRoomToAnswer;
       !conditions.tasks.empty() && conditions.length > most) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--length must be at most ", most, ", which leaves room for an answer in the "
-                     "server's max_model_len of ", limits.max_model_len()));
+    return absl::InvalidArgumentError(absl::StrCat("--length must be at most ", most,
+                                                   ", which leaves room for an answer in the "
+                                                   "server's max_model_len of ",
+                                                   limits.max_model_len()));
   }
   conditions.concurrency = options.concurrency.value_or(
       std::clamp<int64_t>(limits.max_waiting(), 1, kDefaultConcurrency));
@@ -251,7 +257,8 @@ std::vector<Flag> EvalFlags(EvalOptions& options) {
        "The share of the full cache's score that the advice may give up."},
       {"--concurrency", Integer(options.concurrency, 1), "Requests open at a time. Default: 32."},
       {"--save", Path(options.save), "Write every answer to this file, as JSON Lines."},
-      {"--json", Switch(options.json), "Print the report as JSON, and the tables on standard error."},
+      {"--json", Switch(options.json),
+       "Print the report as JSON, and the tables on standard error."},
       {"--max-tokens", Integer(options.sampling.max_tokens, 1),
        "Default for --data: 128 after a context; 1024 without one, or to box an answer."},
       {"--temperature", Number(options.sampling.temperature), "Default: 0, which is greedy."},

@@ -93,7 +93,9 @@ def plot(panels: dict[str, Panel]) -> Figure:
         draw(axes, title, panel, labels)
         handles, names = axes.get_legend_handles_labels()
         legend.update(zip(names, handles, strict=True))
-    figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=3 * columns)
+    figure.legend(
+        list(legend.values()), list(legend), loc="outside lower center", ncols=3 * columns
+    )
     return figure
 
 

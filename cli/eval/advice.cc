@@ -33,7 +33,8 @@ std::string Recommend(const Row& row) {
 }  // namespace
 
 Advice Advise(const Table& table, double max_loss) {
-  if (table.full_cache_fails) return {.text = "The full cache fails this task, so nothing is ranked."};
+  if (table.full_cache_fails)
+    return {.text = "The full cache fails this task, so nothing is ranked."};
   const Row* row = Smallest(table, &Estimate::mean, max_loss);
   if (row == nullptr) {
     return {.text = absl::StrFormat("No setting tried saves bytes and loses at most %g%%. Use "
@@ -42,7 +43,8 @@ Advice Advise(const Table& table, double max_loss) {
   }
   Advice advice = {row, row->loss->high <= max_loss, Recommend(*row)};
   if (row->most_budget) {
-    absl::StrAppendFormat(&advice.text, " That is for requests of about %.0f tokens.", table.positions);
+    absl::StrAppendFormat(&advice.text, " That is for requests of about %.0f tokens.",
+                          table.positions);
   }
   if (row->most_budget > 1.1 * row->least_budget.value_or(0)) {
     absl::StrAppendFormat(&advice.text,
@@ -57,8 +59,9 @@ Advice Advise(const Table& table, double max_loss) {
     absl::StrAppendFormat(&advice.text, ": the loss may be up to %.1f%%", 100 * row->loss->high);
   }
   const Row* sure = Smallest(table, &Estimate::high, max_loss);
-  absl::StrAppend(&advice.text, ". ",
-                  sure ? "They do show that " + Recommend(*sure) : "More would tell: a sample is a context.");
+  absl::StrAppend(
+      &advice.text, ". ",
+      sure ? "They do show that " + Recommend(*sure) : "More would tell: a sample is a context.");
   return advice;
 }
 

@@ -58,7 +58,8 @@ v1::Eviction FitBudget(const Setting& setting, Shape shape, const Extent& extent
   if (!setting.target) return eviction;
   PolicyFields policy(eviction);
   // Cells of one length hold whole pages, so ragged ones aim at the same whole number.
-  const int pages = static_cast<int>(std::round(*setting.target * MeanPages(0, extent.ends, false)));
+  const int pages =
+      static_cast<int>(std::round(*setting.target * MeanPages(0, extent.ends, false)));
   if (shape != Shape::kContext) {
     // Small beside the budget, so that the bytes held hardly swing between cuts.
     policy.Default("buffer", std::clamp(pages / 32 * kPageEntries, kPageEntries, kUsualBuffer));
@@ -70,10 +71,12 @@ v1::Eviction FitBudget(const Setting& setting, Shape shape, const Extent& extent
     return MeanPages(untouched + budget, tails, IsRagged(eviction)) <= pages;
   };
   const auto budgets = std::views::iota(1, pages * kPageEntries + 1);
-  const int largest = static_cast<int>(std::ranges::partition_point(budgets, fits) - budgets.begin());
+  const int largest =
+      static_cast<int>(std::ranges::partition_point(budgets, fits) - budgets.begin());
   // Those that cut at marks shrink what they spare. The others refuse a budget that it would fill.
   const int sinks = policy.Get("sinks").value_or(kUsualSpared);
-  const int spared = policy.CutsAllAlong() ? policy.Get("window").value_or(kUsualSpared) + sinks : 0;
+  const int spared =
+      policy.CutsAllAlong() ? policy.Get("window").value_or(kUsualSpared) + sinks : 0;
   const int budget = std::max(largest, spared + 1);
   policy.Default("budget", budget);
   if (eviction.has_kvzap()) {

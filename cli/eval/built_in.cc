@@ -110,7 +110,7 @@ class Author {
       if (i < kWorked) {
         absl::StrAppend(&worked, opening, " ", names[i], ", and the ", holding, "\n");
       } else {
-        sample.questions.push_back(RawQuestion(worked + opening, {values[i]}, 18, "."));
+        sample.questions.push_back(RawQuestion(worked + opening, {values[i]}, 16, "."));
       }
     }
     ASSIGN_OR_RETURN(sample.context, Hide(kRememberVariables, threads));
@@ -174,7 +174,8 @@ class Author {
     for (int i = 0; i < count; ++i) {
       const std::string opening = absl::StrFormat("The secret number for %s is ", keys[i]);
       threads.push_back({absl::StrCat(opening, numbers[i], ".")});
-      sample.questions.push_back(RawQuestion("\n\n" + opening, {numbers[i]}, kSecretDigits + 1, "."));
+      sample.questions.push_back(
+          RawQuestion("\n\n" + opening, {numbers[i]}, kSecretDigits + 1, "."));
     }
     ASSIGN_OR_RETURN(sample.context, Hide(kRememberNumbers, threads));
     return sample;
@@ -222,8 +223,8 @@ class Author {
       for (size_t i = 0; i < order.size(); ++i) {
         const size_t wanted = text.size() * depths[i] / (kSteps * order.size());
         const size_t at = std::max(done, NextSentence(text, wanted));
-        absl::StrAppend(&context, text.substr(done, at - done),
-                        threads[order[i]][told[order[i]]++], " ");
+        absl::StrAppend(&context, text.substr(done, at - done), threads[order[i]][told[order[i]]++],
+                        " ");
         done = at;
       }
       return absl::StrCat(context, text.substr(done), "...");

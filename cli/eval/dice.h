@@ -28,7 +28,8 @@ class Dice {
 
   template <typename Item>
   void Shuffle(std::vector<Item>& items) {
-    for (size_t left = items.size(); left > 1; --left) std::swap(items[left - 1], items[Below(left)]);
+    for (size_t left = items.size(); left > 1; --left)
+      std::swap(items[left - 1], items[Below(left)]);
   }
 
  private:

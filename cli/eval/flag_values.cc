@@ -52,7 +52,8 @@ Value Shares(std::vector<double>& target) {
   return {"X,...", "", [&target](std::string_view text) {
             for (const std::string_view written : absl::StrSplit(text, ',')) {
               const double share = ParseShare(written).value_or(0);
-              if (share == 0) return Expected(written, "a share above 0 and at most 1, as in 0.5,0.25");
+              if (share == 0)
+                return Expected(written, "a share above 0 and at most 1, as in 0.5,0.25");
               target.push_back(share);
             }
             return absl::OkStatus();

@@ -14,7 +14,7 @@ namespace winnow::eval {
 
 Value TaskNames(std::vector<std::string>& target);  // separated by commas; or `all`
 Value Shares(std::vector<double>& target);          // likewise
-Value Settings(std::vector<Setting>& target);       // `all` gives one with that label, and no policy
+Value Settings(std::vector<Setting>& target);  // `all` gives one with that label, and no policy
 Value MetricName(std::optional<Metric>& target);
 Value LossLimit(double& target);
 Value JsonObject(std::optional<google::protobuf::Struct>& target);

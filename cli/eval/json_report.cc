@@ -34,31 +34,32 @@ Json RowJson(const Table& table, const Row& row) {
   const auto of_answers = [&](double mean) {
     return table.shape == Shape::kReading ? Json() : Json(mean);
   };
-  return {{"task", table.task},
-          {"label", row.label},
-          {"eviction", row.eviction},
-          {"metric", NameOf(table.metric)},
-          {"score", row.score.mean},
-          {"interval", IntervalJson(row.score)},
-          {"loss", row.loss ? Json(row.loss->mean) : Json()},
-          {"loss_interval", IntervalJson(row.loss)},
-          {"bytes", std::llround(row.bytes)},
-          {"peak_bytes", std::llround(row.peak_bytes)},
-          {"full_bytes", std::llround(row.full_bytes)},
-          {"held", row.held},
-          {"share", row.share},
-          {"target", OrNull(row.target)},
-          {"missed_target", row.MissesTarget()},
-          {"budgets", row.least_budget ? Json::array({*row.least_budget, *row.most_budget}) : Json()},
-          {"full_cache_fails", table.full_cache_fails},
-          {"saw_question", row.saw_question},
-          {"answer_tokens", of_answers(row.answer_tokens)},
-          {"looping", of_answers(row.looping)},
-          {"cut_off", of_answers(row.cut_off)},
-          {"samples", table.samples.size()},
-          {"questions", table.questions},
-          {"sample_indices", table.samples},
-          {"sample_scores", row.sample_scores}};
+  return {
+      {"task", table.task},
+      {"label", row.label},
+      {"eviction", row.eviction},
+      {"metric", NameOf(table.metric)},
+      {"score", row.score.mean},
+      {"interval", IntervalJson(row.score)},
+      {"loss", row.loss ? Json(row.loss->mean) : Json()},
+      {"loss_interval", IntervalJson(row.loss)},
+      {"bytes", std::llround(row.bytes)},
+      {"peak_bytes", std::llround(row.peak_bytes)},
+      {"full_bytes", std::llround(row.full_bytes)},
+      {"held", row.held},
+      {"share", row.share},
+      {"target", OrNull(row.target)},
+      {"missed_target", row.MissesTarget()},
+      {"budgets", row.least_budget ? Json::array({*row.least_budget, *row.most_budget}) : Json()},
+      {"full_cache_fails", table.full_cache_fails},
+      {"saw_question", row.saw_question},
+      {"answer_tokens", of_answers(row.answer_tokens)},
+      {"looping", of_answers(row.looping)},
+      {"cut_off", of_answers(row.cut_off)},
+      {"samples", table.samples.size()},
+      {"questions", table.questions},
+      {"sample_indices", table.samples},
+      {"sample_scores", row.sample_scores}};
 }
 
 Json AdviceJson(const Table& table, double max_loss) {
@@ -94,7 +95,8 @@ std::string JsonReport(const Findings& findings) {
   Json advice = Json::array();
   for (const Table& table : findings.tables) {
     for (const Row& row : table.rows) rows.push_back(RowJson(table, row));
-    if (table.metric != Metric::kKl) advice.push_back(AdviceJson(table, findings.conditions.max_loss));
+    if (table.metric != Metric::kKl)
+      advice.push_back(AdviceJson(table, findings.conditions.max_loss));
   }
   Json too_long = Json::array();
   for (const TooLong& sample : findings.too_long) {

@@ -141,12 +141,24 @@ std::optional<std::string_view> LastBox(std::string_view text) {
 
 // Without what only changes how a formula looks.
 std::string Formula(std::string_view latex) {
-  std::string text = absl::StrReplaceAll(
-      latex, {{"\\left", ""}, {"\\right", ""}, {"\\dfrac", "\\frac"}, {"\\tfrac", "\\frac"},
-              {",\\!", ""},   {"{,}", ""},     {"\\!", ""},           {"\\,", ""},
-              {"\\ ", ""},    {"\\$", ""},     {"$", ""},             {"^\\circ", ""},
-              {"\\%", ""},    {"%", ""},       {"^{\\circ}", ""},     {" ", ""},
-              {"\n", ""}, {"\\\\", "\\\\"}});
+  std::string text = absl::StrReplaceAll(latex, {{"\\left", ""},
+                                                 {"\\right", ""},
+                                                 {"\\dfrac", "\\frac"},
+                                                 {"\\tfrac", "\\frac"},
+                                                 {",\\!", ""},
+                                                 {"{,}", ""},
+                                                 {"\\!", ""},
+                                                 {"\\,", ""},
+                                                 {"\\ ", ""},
+                                                 {"\\$", ""},
+                                                 {"$", ""},
+                                                 {"^\\circ", ""},
+                                                 {"\\%", ""},
+                                                 {"%", ""},
+                                                 {"^{\\circ}", ""},
+                                                 {" ", ""},
+                                                 {"\n", ""},
+                                                 {"\\\\", "\\\\"}});
   for (const std::string_view wrapper : {"\\text{", "\\textbf{", "\\mathrm{"}) {
     if (text.starts_with(wrapper) && text.find('}') == text.size() - 1) {
       text = text.substr(wrapper.size(), text.size() - wrapper.size() - 1);
@@ -179,7 +191,8 @@ std::vector<std::string> RunsOf(std::string_view text) {
 
 absl::flat_hash_map<uint32_t, double> Listed(const v1::TokenLogprob& row) {
   absl::flat_hash_map<uint32_t, double> logprobs = {{row.token_id(), row.logprob()}};
-  for (const v1::Alternative& other : row.top()) logprobs.emplace(other.token_id(), other.logprob());
+  for (const v1::Alternative& other : row.top())
+    logprobs.emplace(other.token_id(), other.logprob());
   return logprobs;
 }
 

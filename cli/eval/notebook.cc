@@ -38,11 +38,12 @@ absl::Status Notebook::Add(const Answers& answers) {
   finished_ += answers.partial ? 0 : 1;
   prefilled_tokens_ += answers.prefilled_tokens;
   if (answers.too_long.empty()) {
-    const auto& trials = trials_[answers.experiment][answers.index] = Score(experiment.task, answers);
+    const auto& trials = trials_[answers.experiment][answers.index] =
+        Score(experiment.task, answers);
     if (saved_.is_open()) saved_ << AnswerLines(experiment, answers, trials) << std::flush;
   } else {
-    too_long_.push_back({experiment.task.name, answers.index, answers.sample.questions[0].line,
-                         answers.too_long});
+    too_long_.push_back(
+        {experiment.task.name, answers.index, answers.sample.questions[0].line, answers.too_long});
   }
   if (!OnTerminal()) PrintLine();
   return CheckSaved();
@@ -78,8 +79,8 @@ void Notebook::Close(Findings& findings) const {
 }
 
 std::string Notebook::Progress() const {
-  return absl::StrFormat("%d s: %d of %d samples done, %d answers", absl::ToInt64Seconds(absl::Now() - start_),
-                         finished_, planned_, answers_);
+  return absl::StrFormat("%d s: %d of %d samples done, %d answers",
+                         absl::ToInt64Seconds(absl::Now() - start_), finished_, planned_, answers_);
 }
 
 absl::Status Notebook::CheckSaved() const {

@@ -87,7 +87,8 @@ constexpr std::pair<std::string_view, std::string_view> kChronicle[] = {
      "did not believe a word|had heard otherwise|only shrugged|wanted proof|changed the subject"},
     {"weather",
      "the fog came in from the sea|it rained without a pause|the wind turned cold|"
-     "snow closed the pass|the heat lay on the fields|thunder rolled over the hills|the sky cleared"},
+     "snow closed the pass|the heat lay on the fields|thunder rolled over the hills|the sky "
+     "cleared"},
     {"guess", "a theory|asked more than once|read the letters|heard a rumour in <home>"},
     {"saying",
      "Nothing here is ever finished|You cannot hurry <stuff>|I never cared for <topic>|"

@@ -8,8 +8,8 @@
 
 namespace winnow::eval {
 
-// At least `bytes` of a town's chronicle, in paragraphs and with no digits. A few people recur, each
-// with one trade, home and prized thing, so early text helps to predict later text.
+// At least `bytes` of a town's chronicle, in paragraphs and with no digits. A few people recur,
+// each with one trade, home and prized thing, so early text helps to predict later text.
 std::string InventProse(size_t bytes, Dice& dice);
 
 // Joins wrapped lines, and leaves one blank line between paragraphs.

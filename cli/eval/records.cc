@@ -142,7 +142,8 @@ struct Header {
 };
 
 // A title above the header may have one of the names too, but seldom as many.
-std::optional<Header> FindHeader(std::string_view text, std::span<const std::string_view> key_names) {
+std::optional<Header> FindHeader(std::string_view text,
+                                 std::span<const std::string_view> key_names) {
   constexpr int kMostTitleLines = 100;
   constexpr int kLinesAfterAName = 4;
   std::optional<Header> best;
@@ -233,7 +234,8 @@ absl::StatusOr<std::vector<std::string>> ParseList(std::string_view text) {
     std::erase_if(*texts, IsBlank);
     return *std::move(texts);
   }
-  return absl::InvalidArgumentError(R"(it starts like a list; write it as one, such as ["a", "b"])");
+  return absl::InvalidArgumentError(
+      R"(it starts like a list; write it as one, such as ["a", "b"])");
 }
 
 }  // namespace winnow::eval

@@ -22,6 +22,7 @@ namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(200);
 constexpr int kNeverReached = 1 << 28;  // a budget
+constexpr int kFewTokens = 8;
 constexpr int kProbe = -1;              // in place of a setting
 
 // A sample goes through these in turn, skipping those that it has no use for.
@@ -70,7 +71,8 @@ class Run {
 
   absl::Status All() {
     int most = 0;
-    for (const Experiment& experiment : experiments_) most = std::max(most, experiment.task.samples);
+    for (const Experiment& experiment : experiments_)
+      most = std::max(most, experiment.task.samples);
     for (int index = 0; index < most; ++index) {
       for (int i = 0; i < std::ssize(experiments_); ++i) {
         if (index >= experiments_[i].task.samples) continue;
@@ -165,7 +167,8 @@ class Run {
       } else {
         const Extent extent = ExtentOf(job);
         for (size_t i = 0; i < experiment.settings.size(); ++i) {
-          job.answers.evictions[i] = FitBudget(experiment.settings[i], experiment.task.shape, extent);
+          job.answers.evictions[i] =
+              FitBudget(experiment.settings[i], experiment.task.shape, extent);
         }
         Enqueue(job, needs_lengths ? 1 : 0, static_cast<int>(experiment.settings.size()));
       }
@@ -199,7 +202,9 @@ class Run {
           options_.common.has_max_tokens() ? options_.common : sample.questions[i].request;
       const int most = std::min(limited.max_tokens(), kNeverReached);
       const int prompt = sample.answer_tokens ? extent.prompt_end : full.prompt_tokens();
-      const int answer = std::min<int>(sample.answer_tokens.value_or(full.completion_tokens()), most);
+      int answer = sample.answer_tokens.value_or(full.completion_tokens());
+      // Else an answer that eviction makes a token longer could spill into another page.
+      if (most - answer < kFewTokens) answer = most;
       // The last token is never run.
       extent.ends.push_back(prompt + answer - 1);
       extent.furthest_end = std::max(extent.furthest_end, prompt + most - 1);

@@ -40,7 +40,8 @@ void AddScores(const Trials& trials, size_t setting, Metric metric, Row& row) {
 
   if (metric == Metric::kKl) {
     // The full cache's is 0 by definition.
-    if (setting > 0) row.score = Mapped(MeanEstimate(own), [](double x) { return std::max(x, 0.0); });
+    if (setting > 0)
+      row.score = Mapped(MeanEstimate(own), [](double x) { return std::max(x, 0.0); });
   } else if (metric == Metric::kPerplexity) {
     row.score = Mapped(MeanEstimate(own), [](double x) { return std::exp(x); });
     if (setting > 0) row.loss = Mapped(MeanEstimate(gains), [](double x) { return std::expm1(x); });
@@ -73,8 +74,8 @@ void AddCosts(const Trials& trials, size_t setting, int questions, Row& row) {
     row.peak_bytes += peak;
   }
   row.peak_bytes /= trials.size();
-  for (double* sum :
-       {&row.held, &row.share, &row.bytes, &row.full_bytes, &row.answer_tokens, &row.looping, &row.cut_off}) {
+  for (double* sum : {&row.held, &row.share, &row.bytes, &row.full_bytes, &row.answer_tokens,
+                      &row.looping, &row.cut_off}) {
     *sum /= questions;
   }
 }
@@ -98,7 +99,8 @@ Table TableOf(const Experiment& experiment, const Trials& trials, Metric metric)
   for (const auto& [index, sample] : trials) {
     table.samples.push_back(index);
     table.questions += static_cast<int>(sample[0].outcomes.size());
-    for (const Outcome& full : sample[0].outcomes) table.positions += full.prompt_tokens + full.tokens;
+    for (const Outcome& full : sample[0].outcomes)
+      table.positions += full.prompt_tokens + full.tokens;
   }
   table.positions /= table.questions;
   for (size_t i = 0; i < experiment.settings.size(); ++i) {
@@ -108,7 +110,8 @@ Table TableOf(const Experiment& experiment, const Trials& trials, Metric metric)
     AddCosts(trials, i, table.questions, row);
     table.rows.push_back(std::move(row));
   }
-  table.full_cache_fails = task.shape != Shape::kReading && table.rows[0].score.mean < task.pass_mark;
+  table.full_cache_fails =
+      task.shape != Shape::kReading && table.rows[0].score.mean < task.pass_mark;
   return table;
 }
 

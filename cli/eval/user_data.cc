@@ -23,7 +23,8 @@ using Names = std::span<const std::string_view>;
 // Ours come first. `input` is LongBench's and RULER's, `outputs` RULER's, `problem` MATH-500's.
 constexpr std::string_view kQuestionNames[] = {"question", "input", "problem"};
 constexpr std::string_view kAnswerNames[] = {"answers", "answer", "outputs"};
-constexpr std::string_view kFieldNames[] = {"question", "input", "problem", "context", "answers", "answer", "outputs"};
+constexpr std::string_view kFieldNames[] = {"question", "input",  "problem", "context",
+                                            "answers",  "answer", "outputs"};
 
 constexpr int kTokensAfterAContext = 128;
 constexpr int kTokensToReason = 1024;
@@ -58,7 +59,8 @@ class RowReader {
     row.question = Trimmed(question.empty() ? options.question.value_or("") : question);
     row.context = Trimmed(context);
     if (row.question.empty()) {
-      return Refuse("the row has no ", absl::StrJoin(kQuestionNames, " or "), "; fill one in, or give --question");
+      return Refuse("the row has no ", absl::StrJoin(kQuestionNames, " or "),
+                    "; fill one in, or give --question");
     }
     if (is_ruler) RETURN_IF_ERROR(SplitRuler(row));
     // LongBench v2's answer is the letter of a choice.
@@ -87,8 +89,9 @@ class RowReader {
     if (row.question.size() <= kLongestQuestion && !absl::StrContains(row.question, "<|")) {
       return absl::OkStatus();
     }
-    return Refuse("input must end with its question, on a line of its own; prepare RULER with its "
-                  "line breaks and without a chat template, or give context and question apart");
+    return Refuse(
+        "input must end with its question, on a line of its own; prepare RULER with its "
+        "line breaks and without a chat template, or give context and question apart");
   }
 
   bool Has(std::string_view name) const {

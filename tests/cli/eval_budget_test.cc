@@ -21,8 +21,11 @@ std::string Fitted(std::string_view eviction, double share, Shape shape, const E
 
 TEST(FitBudget, CountsTheProtectedPrefixTheTailAndHalfEmptyPages) {
   // 64 pages, of which a quarter hold 256 entries. 24 are protected, and 20 follow the context.
-  const Extent extent = {
-      .task_end = 24, .context_end = 1000, .prompt_end = 1010, .ends = {1020}, .furthest_end = 1200};
+  const Extent extent = {.task_end = 24,
+                         .context_end = 1000,
+                         .prompt_end = 1010,
+                         .ends = {1020},
+                         .furthest_end = 1200};
   const auto fitted = [&](std::string_view eviction, double share = 0.25) {
     return Fitted(eviction, share, Shape::kContext, extent);
   };
@@ -67,7 +70,8 @@ TEST(Settings, AreSpreadOverSharesAndLeftOutWhereTheyMeanNothing) {
   }
   const auto rows = [&](Shape shape) {
     std::vector<std::string> names;
-    for (const Setting& setting : SettingsFor(shape, AtShares(given, std::vector{0.5, 0.5, 0.25}))) {
+    for (const Setting& setting :
+         SettingsFor(shape, AtShares(given, std::vector{0.5, 0.5, 0.25}))) {
       names.push_back(absl::StrCat(setting.label, " ", setting.target.value_or(0)));
     }
     return names;

@@ -33,11 +33,13 @@ std::string Digest(std::string_view text, std::string_view extension = "",
 TEST(Data, EveryFormOfAFileReadsAlike) {
   for (const char* text : {
            R"({"context": "é, \"x\"\ny", "question": "Q", "answers": ["1.50"]})",
-           "\n{\"Context\": \"é, \\\"x\\\"\\ny\", \" QUESTION\": \"Q \", \"answer\": 1.50}\r\n\r\n{}",
+           "\n{\"Context\": \"é, \\\"x\\\"\\ny\", \" QUESTION\": \"Q \", \"answer\": "
+           "1.50}\r\n\r\n{}",
            R"([{"context": "é, \"x\"\ny", "input": "Q", "answers": [1.50, null], "n": {"a": 1}}])",
            R"({"v": [1], "rows": [{"context": "é, \"x\"\ny", "input": "Q", "answers": "1.50"}]})",
            "context,question,answers\n\"é, \"\"x\"\"\ny\",Q,1.50",
-           "A \"title\nInput;;\n\nContext;Question;Answers;\r\n;;\r\n\"é, \"\"x\"\"\r\ny\";Q;['1.50'];\r\n\r\n",
+           "A \"title\nInput;;\n\nContext;Question;Answers;\r\n;;\r\n\"é, "
+           "\"\"x\"\"\r\ny\";Q;['1.50'];\r\n\r\n",
            "question\tanswer\tcontext\rQ\t[\"1.50\"]\t\"é, \"\"x\"\"\ry\"\r",
            "id, answers, question, context\n7, [1.50], Q, \"é, \"\"x\"\"\ny\" \n",
        }) {
@@ -68,7 +70,9 @@ TEST(Data, PublicSetsKeepTheirMeaning) {
 
 TEST(Data, ListsFromPandasAndRowsWithoutAQuestion) {
   EXPECT_EQ(Digest(R"(context;answers
-C;["O'Neil", 'a\nb' 'c\\d'])", "", {.question = "Q"}), "contains: [C] Q=O'Neil/a\nb/c\\d");
+C;["O'Neil", 'a\nb' 'c\\d'])",
+                   "", {.question = "Q"}),
+            "contains: [C] Q=O'Neil/a\nb/c\\d");
 }
 
 TEST(Data, FieldsThatMayBeMisnamedAreListed) {

@@ -111,7 +111,9 @@ TEST(Advise, NamesTheFewestBytesWithinTheLoss) {
   const Table table = Measured(100, [](int setting, int i) { return setting < 2 || i % 25 > 0; });
   const Advice generous = Advise(table, 0.1);
   EXPECT_TRUE(generous.supported);
-  EXPECT_EQ(generous.text, "--eviction streaming:budget=100 holds 25% of the bytes, and loses 4.0%. That is for requests of about 400 tokens.");
+  EXPECT_EQ(generous.text,
+            "--eviction streaming:budget=100 holds 25% of the bytes, and loses 4.0%. That is for "
+            "requests of about 400 tokens.");
 
   const Advice close = Advise(table, 0.05);
   EXPECT_EQ(close.row, &table.rows[2]);

@@ -71,7 +71,8 @@ TEST(BuiltIn, TheUsersProseIsNeverRepeated) {
   BuiltInOptions options = WithLength(300);
   options.text = std::string(400, 'x');
   for (const std::string_view name : {"needle", "reading"}) {
-    EXPECT_THAT(BuiltInTask(name, options).make(0).status().message(), testing::HasSubstr("--text"));
+    EXPECT_THAT(BuiltInTask(name, options).make(0).status().message(),
+                testing::HasSubstr("--text"));
   }
 }
 

@@ -13,7 +13,7 @@ import web
 from server import BIN, ROOT, TIMEOUT, assert_fails_in_one_line, environment, run, wait_until
 
 LENGTH = 512
-PROSE = (ROOT / "docs/examples/report.txt").read_text()
+PROSE = (ROOT / "docs/examples/report.txt").read_text().strip()
 SHORT = ("--max-tokens", 6, "--eviction", "streaming", "--held", 0.5)
 
 
@@ -110,7 +110,8 @@ def test_the_plot(everything, tmp_path):
 
 def test_a_context_has_its_length_and_is_prefilled_once(server):
     flags = ("--tasks", "needle", "--length", 1000, "--samples", 2, "--held", 0.5)
-    result = report(server, *flags)
+    policies = ("contourkv", "rkv", "streaming", "kvzap")
+    result = report(server, *flags, *(f"--eviction={policy}" for policy in policies))
     # R-KV runs its window again, and each setting the question.
     assert 2 * 1000 < result["prefilled_tokens"] < 2 * 1400
     assert result["rows"][0]["full_bytes"] == 1024 * server.info().pool.bytes_per_token
@@ -129,7 +130,9 @@ def test_reading_loses_nothing_until_something_is_evicted(server):
 
 def test_a_real_model_loses_what_streaming_forgets(smollm2_server):
     settings = ("--eviction", "streaming:budget=32,buffer=32", "--max-loss", 1)
-    result = report(smollm2_server, "--tasks", "needles", "--length", 256, "--samples", 1, *settings)
+    result = report(
+        smollm2_server, "--tasks", "needles", "--length", 256, "--samples", 1, *settings
+    )
     full, streaming = result["rows"]
     assert full["score"] >= 0.5 > 0.25 >= streaming["score"]
     assert full["interval"][0] < full["score"]
@@ -140,7 +143,9 @@ def test_a_real_model_loses_what_streaming_forgets(smollm2_server):
 def test_users_answers_are_scored_and_saved(server, tmp_path):
     rows = [{"context": PROSE, "question": f"What is item {i}?"} for i in range(4)]
     saved = tmp_path / "answers.jsonl"
-    result = report(server, "--data", write_rows(tmp_path / "a.jsonl", rows), *SHORT, "--save", saved)
+    result = report(
+        server, "--data", write_rows(tmp_path / "a.jsonl", rows), *SHORT, "--save", saved
+    )
     full, half = result["rows"]
     assert (full["metric"], full["score"], full["samples"]) == ("agreement", 1, 1)
     assert half["score"] < 1
@@ -149,7 +154,9 @@ def test_users_answers_are_scored_and_saved(server, tmp_path):
     texts = [answer["text"] for answer in read_rows(saved) if answer["label"] == "none"]
     for row, text in zip(rows, texts, strict=True):
         chat = [{"role": "user", "content": row["question"]}]
-        assert text == server.generate(context=PROSE, messages=chat, max_tokens=6, temperature=0).text
+        assert (
+            text == server.generate(context=PROSE, messages=chat, max_tokens=6, temperature=0).text
+        )
     for row, answer in zip(rows, [*texts[:3], "something else"], strict=True):
         row["answers"] = [answer]
     clean = report(server, "--data", write_rows(tmp_path / "a.jsonl", rows), *SHORT)["rows"]
@@ -209,7 +216,9 @@ def test_an_interrupted_run_reports_the_samples_that_it_finished(server):
 
 def test_one_long_sample_is_reported_as_far_as_it_got(server, tmp_path):
     rows = [{"context": PROSE[:400], "question": f"Item {i}?"} for i in range(150)]
-    settings = [word for i in range(20) for word in ("--eviction", f"rkv:budget={30 + i},buffer=32")]
+    settings = [
+        word for i in range(20) for word in ("--eviction", f"rkv:budget={30 + i},buffer=32")
+    ]
     flags = ["--data", write_rows(tmp_path / "a.jsonl", rows), "--max-tokens", "1", "--json"]
     command = [BIN / "winnow", "eval", "--server", server.address, *flags, *settings]
     before = finished_requests(server)
