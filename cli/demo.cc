@@ -44,7 +44,12 @@ v1::GenerateRequest MakeQuestion() {
 // No eviction, then each policy at a quarter of the prompt's entries.
 std::vector<std::string> Settings(int prompt_tokens) {
   const std::string quarter = absl::StrCat(":budget=", prompt_tokens / 4);
-  return {"none", "streaming" + quarter, "rkv" + quarter, "compactor:keep=0.25", "contourkv:keep=0.25", "kvzap" + quarter};
+  return {"none",
+          "streaming" + quarter,
+          "rkv" + quarter,
+          "compactor:keep=0.25",
+          "contourkv:keep=0.25",
+          "kvzap" + quarter};
 }
 
 void PrintAnswer(const std::string& setting, const v1::GenerateResponse& response,

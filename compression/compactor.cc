@@ -28,7 +28,6 @@ namespace winnow {
 namespace {
 
 constexpr double kJitter = 1e-2;
-constexpr int kKeysAtOnce = 1024;  // of a cell; it bounds the scratch
 
 absl::Status Resolve(v1::Eviction& eviction, const PolicyAssets& /*assets*/) {
   v1::Compactor& own = *eviction.mutable_compactor();
@@ -65,8 +64,11 @@ at::Tensor Standardized(const at::Tensor& scores) {
 at::Tensor AttentionReceived(const LayerTensors& layer, Positions chunk, int full_size) {
   const int padding = full_size - chunk.size();
   const at::Tensor keys = at::constant_pad_nd(layer.Keys(chunk), {0, 0, 0, padding});
-  const at::Tensor weights = layer.Queries(chunk).flatten(1, 2).bmm(keys.mT()).softmax(2);
-  const at::Tensor received = weights.sum(1).narrow(1, 0, chunk.size()).div(layer.heads().group());
+  const at::Tensor sums = keys.new_zeros({layer.heads().kv, full_size});
+  for (const Positions part : Split(chunk, layer.part_size())) {
+    sums.add_(layer.Queries(part).flatten(1, 2).bmm(keys.mT()).softmax(2).sum(1));
+  }
+  const at::Tensor received = sums.narrow(1, 0, chunk.size()).div(layer.heads().group());
   return received.add(static_cast<double>(padding) / full_size);  // those queries attend evenly
 }
 
@@ -75,7 +77,7 @@ at::Tensor AttentionReceived(const LayerTensors& layer, Positions chunk, int ful
 at::Tensor Leverage(const LayerTensors& layer, Positions all, const Rope& rope, int sketch_size) {
   const int cells = layer.heads().kv;
   const int dim = layer.heads().dim;
-  const std::vector<Positions> parts = Split(all, kKeysAtOnce);
+  const std::vector<Positions> parts = Split(all, layer.part_size());
   const auto keys = [&](Positions part) {
     return layer.KeysBeforeRope(part, rope).to(at::kDouble);
   };

@@ -9,6 +9,8 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <array>
+#include <exception>
 #include <utility>
 
 #include "kernels/cpu/cpu_kernels.h"
@@ -17,6 +19,22 @@
 
 namespace winnow {
 namespace {
+
+// Calls `run` with each layer, on so few threads that their scratch fits the server's reserve.
+void InParallel(ThreadPool& pool, int layers, const std::function<void(int)>& run) {
+  constexpr int kLanes = 16;
+  std::array<std::exception_ptr, kLanes> failures;  // the pool's tasks must not throw
+  pool.Run(kLanes, [&](int lane) {
+    try {
+      for (int layer = lane; layer < layers; layer += kLanes) run(layer);
+    } catch (...) {
+      failures[lane] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
 
 at::Device DeviceOf(std::optional<int> gpu) {
   return gpu ? at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(*gpu)) : at::Device(at::kCPU);
@@ -46,7 +64,7 @@ void LayerTensors::ForEach(const CacheView& cache, Kernels& kernels,
     work(LayerTensors(cache, layer, gpu));
   };
   if (auto* cpu = dynamic_cast<CpuKernels*>(&kernels)) {
-    return cpu->pool().Run(layers, [&](int layer) { run(layer, std::nullopt); });
+    return InParallel(cpu->pool(), layers, [&](int layer) { run(layer, std::nullopt); });
   }
   RunOnGpu(kernels, [&](std::optional<int> gpu) {
     for (int layer = 0; layer < layers; ++layer) run(layer, gpu);

@@ -32,6 +32,8 @@ class LayerTensors {
 
   int index() const { return layer_; }
   const Heads& heads() const { return cache_.heads; }
+  // How many positions to read at a time: each of the CPU's threads has scratch of its own.
+  int part_size() const { return gpu_ ? 1024 : 128; }
 
   // [kv][group][positions][dim], after RoPE. They must be among the recent ones.
   at::Tensor Queries(Positions positions) const;

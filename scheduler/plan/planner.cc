@@ -71,8 +71,8 @@ void Planner::Admit(Plan& plan) {
     const Reuse::InUse in_use = hit ? reuse_.Weigh(sequence, *hit, running_) : Reuse::InUse();
     const int64_t peak = hit ? forecast_.PeakPages(sequence, *hit) : forecast_.PeakPages(sequence);
     unpromised -= std::min(peak, pool_.total()) - in_use.for_good;
-    const int spare_queries = limits_.recent_queries - recent_queries_;
-    if (unpromised < 0 || sequence.kept_queries() > spare_queries) return;
+    const int queries = hit && !sequence.CutAfter(hit->moment.epoch) ? 0 : sequence.kept_queries();
+    if (unpromised < 0 || queries > limits_.recent_queries - recent_queries_) return;
     spare_words -= hit ? TableWords(hit->cells) : 0;
     if (hit && spare_words < 0 && !running_.empty()) return;
     short_of_tokens_ = !HasTokensFor(sequence);

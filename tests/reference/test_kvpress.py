@@ -76,17 +76,18 @@ class TestKvzip:
         ("qwen3", 140, {"chunk": 64}, {"chunk_size": 64}),  # No padding; YaRN and a norm of keys.
         (
             "small",
-            1200,  # More keys than are read at once.
+            400,
             {"sinks": 3, "window": 0, "sketch": 20, "blending": 2},
             {"sink_size_start": 3, "sink_size_end": 0, "sketch_dimension": 20, "blending": 2},
         ),
     ],
-    ids=["defaults", "whole-chunks", "long"],
+    ids=["defaults", "whole-chunks", "settings"],
 )
 def test_compactor(name, length, fields, settings):
     folder = checkpoints.model_folder(name)
     model = dense.load(folder)
-    prompt = prompts.raw_prose(model, length + 1)
+    # Repeated tokens make the first layer's keys dependent, and kvpress's float32 leverage noisy.
+    prompt = prompts.raw(prompts.distinct_tokens(length + 1))
     context, budget = prompt.tokens[:length], length // 4
     expected = presses.compactor_scores(model, context, compression_ratio=0.75, **settings)
     # Scores are in standard deviations, so near 0 the tolerance is absolute.

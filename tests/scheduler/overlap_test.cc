@@ -26,6 +26,7 @@ std::vector<v1::GenerateRequest> Workload() {
       "rkv { budget: 40 buffer: 16 }",
       "rkv { budget: 40 buffer: 4 during_prefill: true }",
       "streaming { budget: 60 buffer: 7 }",
+      "compactor { budget: 30 chunk: 16 }",
       "contourkv { budget: 30 }",
       "contourkv { budget: 30 score: SCORE_WINDOW } rkv { budget: 20 buffer: 8 }"};
   std::mt19937 random;

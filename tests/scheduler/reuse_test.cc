@@ -90,7 +90,7 @@ TEST_P(SharedWorkload, EveryRequestGetsTheAnswerOfAColdCache) {
   int compressed_hits = 0;
   int cancelled_leaders = 0;
   int preemptions = 0;
-  for (uint32_t seed = 0; seed < 200; ++seed) {
+  for (uint32_t seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const int step_tokens = 4 + random() % 100;
@@ -185,6 +185,16 @@ TEST_P(SharedWorkload, QueriesAreLetGoAfterTheLastCut) {
   for (int i = 0; i < 5; ++i) simulation.Add(Asking(i, 100), 200, std::make_unique<Pausing>(100));
   simulation.RunToEnd();
   EXPECT_EQ(simulation.peak_running(), 5);
+}
+
+TEST_P(SharedWorkload, AQuestionOnACompressedDocumentWaitsForNobodysQueries) {
+  Simulation simulation(PagesFor(3000), {64, 8, 0, /*recent_queries=*/16}, GetParam());
+  simulation.Add(Asking(0, 100), 1, std::make_unique<Pausing>(100));
+  simulation.RunToEnd();
+  simulation.Add(Asking(1, 1000), 1, std::make_unique<Pausing>(1000));
+  const Job& again = simulation.Add(Asking(0, 100, 1), 1, std::make_unique<Pausing>(100));
+  for (int i = 0; i < 5; ++i) simulation.Step();
+  EXPECT_EQ(again.answer.size(), 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(OnTimeAndAStepLate, SharedWorkload, testing::Values(0, 1));
