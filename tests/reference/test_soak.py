@@ -31,9 +31,9 @@ COMPLETIONS = "/v1/completions"
 
 # An eviction, and an answer's length. Admission plans for 128 tokens, so longer ones preempt.
 ANSWERS = [
-    ({}, 200),
-    (cases.contourkv(budget=24), 180),
-    (cases.kvzap(threshold=-4.5), 180),
+    ({}, 400),
+    (cases.contourkv(budget=24), 360),
+    (cases.kvzap(threshold=-4.5), 360),
     (cases.streaming(), 40),
     (cases.rkv(), 40),
     (cases.kvzap(budget=48), 40),
@@ -169,10 +169,12 @@ class Soak:
 
 
 def test_soak(small, random_predictor):
-    # The pool holds 512 tokens, and swap too few for every preempted request.
-    flags = (*FLOAT32, "--kv-cache", "768KiB", "--swap", "256KiB", "--max-num-batched-tokens", 64)
+    # The pool holds 640 tokens, and swap too few for every preempted request.
+    flags = (*FLOAT32, "--kv-cache", "960KiB", "--swap", "480KiB", "--max-num-batched-tokens", 64)
+    flags += ("--threads", 1)  # The clients need a core too.
     with Server(small, *flags, predictor=random_predictor(small, "linear")) as server:
         soak = Soak(server)
+        before = web.Scrape(server.url)
         soak.round()
         warm, deadline = soak.resident_bytes(), time.monotonic() + SECONDS
         soak.round()
@@ -192,5 +194,6 @@ def test_soak(small, random_predictor):
     assert preemptions > 0
     assert scrape("prefix_cache_hits_total") > 0
     for policy in ("contourkv", "kvzap", "rkv", "streaming"):
-        assert scrape("evicted_entries_total", policy=policy) > 0
+        evicted = [one("evicted_entries_total", policy=policy) for one in (before, scrape)]
+        assert evicted[0] < evicted[1]
     assert growth < 0.02
