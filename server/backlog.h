@@ -18,8 +18,8 @@ class Backlog {
     Claim(Claim&& other) noexcept;
     ~Claim() { Release(); }
 
-    // RESOURCE_EXHAUSTED if there is no room, and the claim is then released. A small request always
-    // has room.
+    // RESOURCE_EXHAUSTED if there is no room, and the claim is then released. A small request
+    // always has room.
     absl::Status GrowTo(size_t bytes);
     void Release();
 

@@ -51,26 +51,34 @@ grpc::Status Serialize(const absl::StatusOr<Message>& message, grpc::ByteBuffer&
   return message.ok() ? Serialize(*message, bytes) : ToGrpc(message.status());
 }
 
-// Counts a message's fields at every depth, and builds nothing. It stops past the limit, and leaves
-// any other fault for the parser to find.
-void CountFields(google::protobuf::io::CodedInputStream& wire,
+// Counts a message's fields at every depth, and builds nothing. False past the limit, if the
+// message is malformed, or if it has a group, which proto3 lacks and which would hide the fields
+// inside.
+bool CountFields(google::protobuf::io::CodedInputStream& wire,
                  const google::protobuf::Descriptor& type, int& count) {
   using Format = google::protobuf::internal::WireFormatLite;
   while (const uint32_t tag = wire.ReadTag()) {
-    if (++count > kMaxWireFields) return;
+    const Format::WireType form = Format::GetTagWireType(tag);
+    if (++count > kMaxWireFields || form == Format::WIRETYPE_START_GROUP) return false;
     const auto* field = type.FindFieldByNumber(Format::GetTagFieldNumber(tag));
     if (field == nullptr || field->message_type() == nullptr ||
-        Format::GetTagWireType(tag) != Format::WIRETYPE_LENGTH_DELIMITED) {
-      if (!Format::SkipField(&wire, tag)) return;
+        form != Format::WIRETYPE_LENGTH_DELIMITED) {
+      if (!Format::SkipField(&wire, tag)) return false;
       continue;
     }
     int length = 0;
-    if (!wire.ReadVarintSizeAsInt(&length) || !wire.IncrementRecursionDepth()) return;
+    if (!wire.ReadVarintSizeAsInt(&length) || !wire.IncrementRecursionDepth()) return false;
     const auto outer = wire.PushLimit(length);
-    CountFields(wire, *field->message_type(), count);
+    if (!CountFields(wire, *field->message_type(), count)) return false;
     wire.PopLimit(outer);
     wire.DecrementRecursionDepth();
   }
+  return wire.ConsumedEntireMessage();
+}
+
+absl::Status Malformed() {
+  return absl::InvalidArgumentError(
+      "the request does not parse as its winnow.v1 message, or has text that is not UTF-8");
 }
 
 absl::Status CheckFieldCount(grpc::ByteBuffer& request) {
@@ -78,8 +86,8 @@ absl::Status CheckFieldCount(grpc::ByteBuffer& request) {
   grpc::ProtoBufferReader reader(&request);
   google::protobuf::io::CodedInputStream wire(&reader);
   int count = 0;
-  CountFields(wire, *v1::GenerateRequest::descriptor(), count);
-  if (count <= kMaxWireFields) return absl::OkStatus();
+  if (CountFields(wire, *v1::GenerateRequest::descriptor(), count)) return absl::OkStatus();
+  if (count <= kMaxWireFields) return Malformed();
   return absl::InvalidArgumentError(
       absl::StrCat("the request has more than ", kMaxWireFields, " fields"));
 }
@@ -191,10 +199,11 @@ class StreamGeneration final : public Generation<grpc::ServerWriteReactor<grpc::
 };
 
 // GenerateStream's and Tokenize's messages are Generate's on the wire, so those calls take and give
-// bytes: nothing is converted, and unknown fields reach the engine.
+// bytes: nothing is converted, and unknown fields reach the engine. GetServerInfo's request is
+// never parsed.
 using Rpc = v1::InferenceService;
 using RawService = Rpc::WithRawCallbackMethod_Generate<Rpc::WithRawCallbackMethod_GenerateStream<
-    Rpc::WithRawCallbackMethod_Tokenize<Rpc::WithCallbackMethod_GetServerInfo<Rpc::Service>>>>;
+    Rpc::WithRawCallbackMethod_Tokenize<Rpc::WithRawCallbackMethod_GetServerInfo<Rpc::Service>>>>;
 
 class InferenceService final : public RawService {
  public:
@@ -224,13 +233,13 @@ class InferenceService final : public RawService {
   }
 
   grpc::ServerUnaryReactor* GetServerInfo(grpc::CallbackServerContext* context,
-                                          const v1::GetServerInfoRequest* /*request*/,
-                                          v1::GetServerInfoResponse* response) override {
+                                          const grpc::ByteBuffer* /*request*/,
+                                          grpc::ByteBuffer* response) override {
     const absl::Status allowed = CheckCaller(*context);
     const absl::StatusOr<Gate::Pass> engine = allowed.ok() ? gate_.Enter() : allowed;
-    if (engine.ok()) *response = (*engine)->Info();
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(ToGrpc(engine.status()));
+    reactor->Finish(engine.ok() ? Serialize<v1::GetServerInfoResponse>((*engine)->Info(), *response)
+                                : ToGrpc(engine.status()));
     return reactor;
   }
 
@@ -259,9 +268,7 @@ class InferenceService final : public RawService {
     Backlog::Claim claim(backlog_);
     if (const absl::Status room = claim.GrowTo(request.Length()); !room.ok()) return handle(room);
     auto task = [this, context, bytes = request, handle = std::move(handle),
-                 claim = std::move(claim)]() mutable {
-      handle(Admit(*context, bytes));
-    };
+                 claim = std::move(claim)]() mutable { handle(Admit(*context, bytes)); };
     if (request.Length() <= kSmallRequestBytes) return task();
     large_requests_.Add(std::move(task));
   }
@@ -273,10 +280,7 @@ class InferenceService final : public RawService {
     ASSIGN_OR_RETURN(arrival.engine, gate_.Enter());
     RETURN_IF_ERROR(CheckFieldCount(bytes));
     using Traits = grpc::SerializationTraits<v1::GenerateRequest>;
-    if (!Traits::Deserialize(&bytes, &arrival.request).ok()) {
-      return absl::InvalidArgumentError(
-          "the request does not parse as its winnow.v1 message, or has text that is not UTF-8");
-    }
+    if (!Traits::Deserialize(&bytes, &arrival.request).ok()) return Malformed();
     return arrival;
   }
 

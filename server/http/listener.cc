@@ -16,6 +16,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 #include "httplib.h"
 #include "model/status.h"
 #include "server/backlog.h"
@@ -32,6 +33,8 @@ namespace {
 constexpr time_t kKeepAliveSeconds = 75;
 // For one read or write that makes no progress.
 constexpr time_t kStallSeconds = 60;
+// For a whole body, so that one that trickles cannot keep its share of the backlog.
+constexpr int kUploadMinutes = 5;
 
 // The connection that this thread serves. cpp-httplib does not tell its handlers.
 thread_local int this_thread_socket = -1;
@@ -119,6 +122,8 @@ class Httplib final : public HttpListener, private httplib::Server {
  public:
   Httplib(Address address, Access access, std::vector<HttpRoute> routes)
       : address_(std::move(address)), access_(std::move(access)), routes_(std::move(routes)) {
+    // cpp-httplib undoes each header's percent signs, so the key must be spelt as it will arrive.
+    access_.api_key = httplib::decode_path_component(access_.api_key);
     new_task_queue = [] { return new ThreadPerConnection; };
     // In place of SO_REUSEPORT, with which a second server would silently share the port.
     set_socket_options(
@@ -218,6 +223,7 @@ class Httplib final : public HttpListener, private httplib::Server {
       claim.Release();
     };
     absl::Status room;
+    const absl::Time deadline = absl::Now() + absl::Minutes(kUploadMinutes);
     // A refused body is still read to its end, or a client that is sending would miss the refusal.
     const bool whole = read([&](const char* bytes, size_t size) {
       if (room.ok()) room = claim.GrowTo(request.body.size() + size);
@@ -226,10 +232,13 @@ class Httplib final : public HttpListener, private httplib::Server {
       } else {
         request.discard_body();
       }
-      return true;
+      return absl::Now() < deadline;
     });
     if (whole) return Send(room.ok() ? route.handle(request) : ErrorResponse(room), response);
-    if (response.status != 413) {
+    if (absl::Now() >= deadline) {
+      Send(ErrorResponse(408, absl::StrCat("the body took over ", kUploadMinutes, " minutes")),
+           response);
+    } else if (response.status != 413) {
       Send(ErrorResponse(400, "the body is cut short or compressed"), response);
     }
   }
@@ -290,7 +299,7 @@ class Httplib final : public HttpListener, private httplib::Server {
   }
 
   Address address_;
-  const Access access_;
+  Access access_;
   const std::vector<HttpRoute> routes_;
   Backlog backlog_;
 
@@ -304,7 +313,8 @@ class Httplib final : public HttpListener, private httplib::Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpListener>> HttpListener::Start(const Address& address, Access access,
+absl::StatusOr<std::unique_ptr<HttpListener>> HttpListener::Start(const Address& address,
+                                                                  Access access,
                                                                   std::vector<HttpRoute> routes) {
   auto listener = std::make_unique<Httplib>(address, std::move(access), std::move(routes));
   if (const absl::Status listening = listener->Listen(); !listening.ok()) {

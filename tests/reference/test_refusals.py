@@ -10,7 +10,7 @@ from google.protobuf import json_format
 import cases
 import certificates
 import oracle
-from server import TIMEOUT, Server, api, refusal, wait_until
+from server import SERVICE, TIMEOUT, Server, api, refusal, wait_until
 
 INVALID = grpc.StatusCode.INVALID_ARGUMENT
 HELLO = {"prompt": "Hello there", "max_tokens": 2}
@@ -171,6 +171,9 @@ def test_a_million_empty_fields_are_refused_but_not_a_million_tokens(server):
     request = api.TokenizeRequest(messages=[{"role": "user", "parts": [""] * (1 << 20)}])
     status, message = refusal(server.stub.Tokenize, request, timeout=TIMEOUT)
     assert (status, message) == (INVALID, "the request has more than 1048576 fields")
+    group = bytes([14 << 3 | 3]) + bytes([1 << 3, 0]) * (1 << 20) + bytes([14 << 3 | 4])
+    status, message = refusal(server.channel.unary_unary(f"/{SERVICE}/Tokenize"), group)
+    assert (status, "does not parse" in message) == (INVALID, True)
     request = api.TokenizeRequest(token_ids=[5] * (2 << 20))
     assert server.stub.Tokenize(request, timeout=TIMEOUT).token_ids == request.token_ids
 
