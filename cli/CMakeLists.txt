@@ -11,7 +11,8 @@ winnow_library(
   SOURCES client.cc summary.cc bench/load.cc bench/openai_client.cc bench/openai_messages.cc
           bench/report.cc bench/results.cc bench/roofline.cc bench/workload.cc
   PUBLIC winnow_front_end
-  PRIVATE winnow_command_line winnow_stubs absl::cleanup cpr::cpr nlohmann_json::nlohmann_json)
+  PRIVATE winnow_checkpoint winnow_command_line winnow_stubs absl::cleanup cpr::cpr
+          nlohmann_json::nlohmann_json)
 
 add_subdirectory(eval)
 

@@ -1,11 +1,14 @@
 #include "cli/client.h"
 
 #include <chrono>
+#include <cstdlib>
 #include <string>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
+#include "cli/values.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "model/status.h"
@@ -60,6 +63,13 @@ std::shared_ptr<grpc::ChannelCredentials> TransportFor(const Credentials& creden
   return grpc::SslCredentials({.pem_root_certs = credentials.trusted});
 }
 
+absl::Status ReadKeyVariable(std::string& key) {
+  const char* text = std::getenv("WINNOW_API_KEY");
+  if (text == nullptr || *text == '\0') return absl::OkStatus();
+  const absl::Status read = Secret(key).read(text);
+  return {read.code(), absl::StrCat("WINNOW_API_KEY: ", read.message())};
+}
+
 }  // namespace
 
 struct Client::Connection {
@@ -69,19 +79,21 @@ struct Client::Connection {
     context.AddMetadata("authorization", "Bearer " + credentials.api_key);
   }
 
-  // To a client, a server on the other side of TLS looks like none.
   absl::Status NoServer(const grpc::Status& status) const {
-    const std::string tls_hint =
-        credentials.wants_tls()
-            ? absl::StrCat("it needs TLS, and a certificate for that name which the system or "
-                           "--tls-ca trusts (",
-                           status.error_message(), ")")
-            : "one with TLS needs --tls";
-    return absl::UnavailableError(
+    const std::string none =
         absl::StrCat("no winnow server answers at ", address,
                      "; start one with `winnow serve` (`./dev serve` in a checkout), or name "
-                     "another with --server; ",
-                     tls_hint));
+                     "another with --server");
+    if (absl::StrContains(status.error_message(), "Connection refused")) {
+      return absl::UnavailableError(none);
+    }
+    // A server on the other side of TLS looks much like none.
+    if (!credentials.wants_tls())
+      return absl::UnavailableError(none + "; one with TLS needs --tls");
+    return absl::UnavailableError(absl::StrCat(
+        none,
+        "; it needs TLS, and a certificate for that name which the system or --tls-ca trusts (",
+        status.error_message(), ")"));
   }
 
   absl::Status Explain(const grpc::Status& status) const {
@@ -99,6 +111,7 @@ struct Client::Connection {
 
   std::string address;
   Credentials credentials;
+  absl::Status key_variable;  // for Info to report
   std::shared_ptr<grpc::Channel> channel;
   std::unique_ptr<v1::InferenceService::Stub> stub;
 };
@@ -157,6 +170,9 @@ Client::Client(const Address& address, const Credentials& credentials)
   if (address.IsThisMachine()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   connection_->address = address.ToString();
   connection_->credentials = credentials;
+  if (credentials.api_key.empty()) {
+    connection_->key_variable = ReadKeyVariable(connection_->credentials.api_key);
+  }
   connection_->channel = grpc::CreateCustomChannel("dns:///" + connection_->address,
                                                    TransportFor(credentials), arguments);
   connection_->stub = v1::InferenceService::NewStub(connection_->channel);
@@ -165,6 +181,7 @@ Client::Client(const Address& address, const Credentials& credentials)
 Client::~Client() = default;
 
 absl::StatusOr<v1::GetServerInfoResponse> Client::Info() const {
+  RETURN_IF_ERROR(connection_->key_variable);
   grpc::ClientContext context;
   connection_->Authorize(context);
   context.set_deadline(std::chrono::system_clock::now() + kInfoTimeout);

@@ -22,6 +22,7 @@ class Client {
     virtual ~Stream() = default;
   };
 
+  // Without a key in `credentials`, it sends WINNOW_API_KEY.
   explicit Client(const Address& address, const Credentials& credentials = {});
   ~Client();
 

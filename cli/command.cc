@@ -77,7 +77,7 @@ class Invocation {
 
   int Run() {
     for (size_t i = 0; i < options_.size(); ++i) {
-      if (const absl::Status read = Read(command_.flags[i], *options_[i]); !read.ok()) {
+      if (const absl::Status read = Read(command_.flags[i].value, *options_[i]); !read.ok()) {
         return Fail(kWrongUsage, read.message());
       }
     }
@@ -92,9 +92,8 @@ class Invocation {
     std::string text;
   };
 
-  std::optional<Variable> FindVariable(const Flag& declared, const CLI::Option& option) const {
-    if (!command_.reads_environment && !declared.reads_environment) return std::nullopt;
-    if (option.get_lnames().empty()) return std::nullopt;
+  std::optional<Variable> FindVariable(const CLI::Option& option) const {
+    if (!command_.reads_environment || option.get_lnames().empty()) return std::nullopt;
     const std::string& flag = option.get_lnames().front();
     const std::string name =
         "WINNOW_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag, {{"-", "_"}}));
@@ -103,17 +102,16 @@ class Invocation {
     return Variable{flag, name, text};
   }
 
-  absl::Status Read(const Flag& flag, const CLI::Option& option) {
+  absl::Status Read(const Value& value, const CLI::Option& option) {
     std::string source = option.get_name();
     std::vector<std::string> texts = option.results();
-    const std::optional<Variable> variable = FindVariable(flag, option);
-    if (variable && texts.empty()) {
+    if (const std::optional<Variable> variable = FindVariable(option); variable && texts.empty()) {
       source = variable->name;
       texts = {variable->text};
       variables_.push_back(*variable);
     }
     for (const std::string& text : texts) {
-      if (const absl::Status read = flag.value.read(absl::StripSuffix(text, kVerbatim)); !read.ok()) {
+      if (const absl::Status read = value.read(absl::StripSuffix(text, kVerbatim)); !read.ok()) {
         return absl::InvalidArgumentError(absl::StrCat(source, ": ", read.message()));
       }
     }

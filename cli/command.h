@@ -15,8 +15,6 @@ struct Flag {
   Value value;
   std::string help;
   bool required = false;
-  // Whether it is also a variable in a command whose other flags are not.
-  bool reads_environment = false;
 };
 
 // A subcommand as plain data, so that only command.cc has to compile CLI11.

@@ -71,7 +71,6 @@ std::string CommandToTry(Address address, const Access& access, bool may_evict) 
     absl::StrAppendFormat(&command, " --server %s%s%s", quote, address.ToString(), quote);
   }
   if (access.tls) command += " --tls";
-  if (!access.api_key.empty()) command += " --api-key KEY";
   if (may_evict) command += " --eviction rkv:budget=96,buffer=32";
   return command + " --max-tokens 400 \"Tell me a long story about a lighthouse.\"";
 }
@@ -98,6 +97,14 @@ void Announce(const v1::GetServerInfoResponse& info, const Address& grpc, const 
 }
 
 absl::StatusOr<Access> ReadAccess(const ServeOptions& options) {
+  // Any other empty variable counts as unset. These would leave open a server that seems closed.
+  for (const auto& [variable, value] : {std::pair("WINNOW_API_KEY", &options.api_key),
+                                        std::pair("WINNOW_TLS_CERT", &options.tls_chain)}) {
+    if (std::getenv(variable) != nullptr && value->empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%s is empty; give it a value, or unset it", variable));
+    }
+  }
   if (options.tls_chain.empty() != options.tls_key.empty()) {
     return absl::InvalidArgumentError("give both --tls-cert and --tls-key, or neither");
   }
@@ -123,9 +130,9 @@ absl::Status Serve(ServeOptions options) {
 
   ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> grpc,
                    GrpcServer::Listen(options.grpc, access, options.max_connection_age));
-  ASSIGN_OR_RETURN(
-      const std::unique_ptr<HttpServer> http,
-      HttpServer::Listen({options.grpc.host, options.http_port}, access, options.step_timeout, telemetry));
+  ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> http,
+                   HttpServer::Listen({options.grpc.host, options.http_port}, access,
+                                      options.step_timeout, telemetry));
   if (access.api_key.empty() && !options.grpc.IsLoopback()) {
     spdlog::warn("anybody who can reach {} may use this server; give it an --api-key",
                  options.grpc.host);

@@ -68,10 +68,8 @@ Flag ServerFlag(Address& address) {
 }
 
 Flag ApiKeyFlag(Credentials& credentials) {
-  return {.names = "--api-key",
-          .value = Secret(credentials.api_key),
-          .help = "The server's key. Also WINNOW_API_KEY, which other users cannot see.",
-          .reads_environment = true};
+  return {"--api-key", Secret(credentials.api_key),
+          "The server's key. Default over gRPC: WINNOW_API_KEY, which other users cannot see."};
 }
 
 Flag TlsFlag(Credentials& credentials) {

@@ -14,6 +14,7 @@
 #include "cli/bench/openai_messages.h"
 #include "cpr/session.h"
 #include "cpr/sse.h"
+#include "model/checkpoint/hub_settings.h"
 #include "model/status.h"
 
 namespace winnow {
@@ -27,6 +28,8 @@ struct Endpoint {
   std::string root;  // ends in /v1
   cpr::Header headers;
   std::string trusted;  // as in Credentials
+  // Otherwise, those that downloads trust: libcurl's own lie where it was built.
+  std::string ca_bundle = HubSettings::FromEnvironment().ca_bundle;
 
   void Aim(cpr::Session& session, std::string_view route) const {
     session.SetUrl(absl::StrCat(root, route));
@@ -35,10 +38,14 @@ struct Endpoint {
     session.SetRedirect(cpr::Redirect(false));
     // Compression would hold chunks back, and a proxy would be measured with the server.
     session.SetAcceptEncoding({cpr::AcceptEncodingMethods::identity});
-    curl_easy_setopt(session.GetCurlHolder()->handle, CURLOPT_PROXY, "");
-    if (trusted.empty()) return;
-    curl_blob pem = {const_cast<char*>(trusted.data()), trusted.size(), CURL_BLOB_COPY};
-    curl_easy_setopt(session.GetCurlHolder()->handle, CURLOPT_CAINFO_BLOB, &pem);
+    CURL* const curl = session.GetCurlHolder()->handle;
+    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    if (!trusted.empty()) {
+      curl_blob pem = {const_cast<char*>(trusted.data()), trusted.size(), CURL_BLOB_COPY};
+      curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, &pem);
+    } else if (!ca_bundle.empty()) {
+      curl_easy_setopt(curl, CURLOPT_CAINFO, ca_bundle.c_str());
+    }
   }
 };
 
@@ -54,9 +61,9 @@ absl::Status CheckResponse(const cpr::Response& response, std::string_view body)
         "); start a server there, as `winnow serve` does, or name another with --url"));
   }
   if (response.status_code == 200) return absl::OkStatus();
-  return absl::UnknownError(
-      absl::StrCat(response.url.str(), " answered ", response.status_code, ": ", ErrorWords(body),
-                   response.status_code == 401 ? "; check --api-key" : ""));
+  return absl::UnknownError(absl::StrCat(response.url.str(), " answered ", response.status_code,
+                                         ": ", ErrorWords(body),
+                                         response.status_code == 401 ? "; check --api-key" : ""));
 }
 
 // One request. Once started, it is the client thread's, all but `ended`.
@@ -191,9 +198,8 @@ class CurlClient final : public OpenAiClient {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<OpenAiClient>> OpenAiClient::Connect(std::string_view url,
-                                                                    std::string model,
-                                                                    const Credentials& credentials) {
+absl::StatusOr<std::unique_ptr<OpenAiClient>> OpenAiClient::Connect(
+    std::string_view url, std::string model, const Credentials& credentials) {
   if (!url.starts_with("http://") && !url.starts_with("https://")) {
     return absl::InvalidArgumentError(
         "--url must start with http:// or https://, as in http://127.0.0.1:8000");
@@ -202,7 +208,8 @@ absl::StatusOr<std::unique_ptr<OpenAiClient>> OpenAiClient::Connect(std::string_
     return absl::InvalidArgumentError("with --tls or --tls-ca, --url must start with https://");
   }
   for (const std::string_view end : {"/", "/completions", "/v1"}) absl::ConsumeSuffix(&url, end);
-  Endpoint endpoint{absl::StrCat(url, "/v1"), {{"Content-Type", "application/json"}}, credentials.trusted};
+  Endpoint endpoint{
+      absl::StrCat(url, "/v1"), {{"Content-Type", "application/json"}}, credentials.trusted};
   if (!credentials.api_key.empty()) {
     endpoint.headers["Authorization"] = "Bearer " + credentials.api_key;
   }

@@ -20,7 +20,7 @@ from server import (
     wait_until,
 )
 
-KEY = "sk-the-right-one"
+KEY = "sk-the-100%41-right-one"
 BEARER = {"Authorization": f"Bearer {KEY}"}
 WRONG = [None, "", "Bearer", KEY, f"Basic {KEY}", f"Bearer {KEY}x", f"Bearer {KEY[:-1]}"]
 WRONG += [f"Bearer {KEY[:-1]}x", f"Bearer {KEY.upper()}"]
@@ -161,23 +161,31 @@ def test_the_fullest_log_holds_no_secret_and_no_prompt(secure, pems):
 
 def test_our_clients_are_let_in(closed):
     def output(*arguments, **variables):
-        result = run(*arguments, *(("--tls-ca", closed.trusted) * bool(closed.trusted)), **variables)
+        tls = ("--tls-ca", closed.trusted) if closed.trusted else ()
+        result = run(*arguments, *tls, **variables)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
     grpc_port = ("--server", closed.address)
     assert len(output("generate", *grpc_port, *QUESTION, WINNOW_API_KEY=KEY)["token_ids"]) == 2
+    short = ("--tasks", "needles", "--length", 256, "--samples", 1, "--eviction", "streaming")
+    assert output("eval", *grpc_port, *short, "--json", "--api-key", KEY)["rows"]
     for door in (grpc_port, ("--url", closed.url)):
         assert output("bench", *door, *LOAD, "--api-key", KEY)["output_tokens"] == 4
+
+
+def test_a_url_is_trusted_like_the_hub_and_gets_no_key_unasked(secure):
+    variables = {"SSL_CERT_FILE": str(secure.trusted), "WINNOW_API_KEY": KEY}
+    assert_fails_in_one_line(run("bench", "--url", secure.url, **variables), "needs its API key")
 
 
 @pytest.mark.parametrize(
     ("command", "words"),
     [
         ("generate Hi --server GRPC", "needs --tls"),
-        ("generate Hi --server GRPC --tls", "certificate"),
-        ("generate Hi --server GRPC --tls-ca PEMS/stranger.crt", "--tls-ca trusts"),
-        ("generate Hi --server MISNAMED --tls-ca PEMS/root.crt", "for that name"),
+        ("generate Hi --server GRPC --tls", "verify failed"),
+        ("generate Hi --server GRPC --tls-ca PEMS/stranger.crt", "verify failed"),
+        ("generate Hi --server MISNAMED --tls-ca PEMS/root.crt", "peer name"),
         ("generate Hi --server GRPC --tls-ca PEMS/root.crt", "needs an --api-key"),
         ("bench --server GRPC --tls-ca PEMS/root.crt --api-key guess", "needs another --api-key"),
         ("bench --url URL", "not trusted"),
@@ -221,6 +229,8 @@ def test_a_wrong_certificate_or_key(pems, certificate, key, words):
 
 def test_a_wrong_secret_is_refused_and_not_quoted(pems):
     assert_fails_in_one_line(fail_to_serve(pems, "--api-key", ""), "--api-key", "empty")
+    for variable in ("WINNOW_API_KEY", "WINNOW_TLS_CERT"):
+        assert_fails_in_one_line(fail_to_serve(pems, **{variable: ""}), variable, "empty")
     private_key = (pems / "own.key").read_text()
     for variable in ("WINNOW_API_KEY", "WINNOW_TLS_KEY"):
         result = fail_to_serve(pems, **{variable: private_key})
