@@ -19,7 +19,8 @@ absl::StatusOr<std::optional<KvZapPredictor>> LoadPredictor(const std::string& n
   if (!name.empty()) return KvZapPredictor::Load(name, model);
   const std::optional<std::string> fallback = KvZapPredictor::DefaultFor(model);
   if (!fallback) return std::nullopt;
-  absl::StatusOr<KvZapPredictor> predictor = KvZapPredictor::Load(*fallback, model, /*optional=*/true);
+  absl::StatusOr<KvZapPredictor> predictor =
+      KvZapPredictor::Load(*fallback, model, /*optional=*/true);
   if (predictor.ok()) return *std::move(predictor);
   spdlog::warn("starting without KVzap: {}", predictor.status().message());
   return std::nullopt;

@@ -174,7 +174,9 @@ def test_with_a_key_and_tls_the_pod_is_closed_but_probed_and_scraped(small, tmp_
     picker = chart.picker_parameters(objects, "metrics-data-source") | {"path": "/metrics"}
     with Daemon(BIN / "winnow", *arguments, env=chart.variables_of(container, objects)) as running:
         running.wait_until(lambda: status("https", "/ready") == 200)
-        assert [status(get["scheme"], get["path"]) for get in (*probes, scrape, picker)] == [200] * 5
+        assert [status(get["scheme"], get["path"]) for get in (*probes, scrape, picker)] == [
+            200
+        ] * 5
         assert status("https", "/v1/models") == 401
         assert status("https", "/v1/models", Authorization=f"Bearer {key}") == 200
 

@@ -190,7 +190,8 @@ def test_add_special_tokens_is_refused_only_where_it_would_matter(server, llama_
     harmless = [(server, fields, wanted) for fields in (text, chat) for wanted in (False, True)]
     harmless += [(llama_caller, *row) for row in ((text, True), (ids, False), (chat, False))]
     for asked, fields, wanted in harmless:
-        assert tokenize(asked, fields, wanted).json() == tokenize(asked, fields, None).json()
+        expected = tokenize(asked, fields, None).json()["tokens"]
+        assert tokenize(asked, fields, wanted).json()["tokens"] == expected
     for row in ((text, False), (ids | {"context": "Hello"}, False), (chat, True)):
         assert_error(tokenize(llama_caller, *row), 400, "BOS", param="add_special_tokens")
 

@@ -135,7 +135,16 @@ class Hub:
     ):
         """`first` is a shell's command, such as a limit."""
         return subprocess.Popen(
-            ["/bin/sh", "-c", f'{first}; exec "$@"', "sh", BIN / "hub_probe", name, revision, files],
+            [
+                "/bin/sh",
+                "-c",
+                f'{first}; exec "$@"',
+                "sh",
+                BIN / "hub_probe",
+                name,
+                revision,
+                files,
+            ],
             env={"HOME": self.home, "HF_ENDPOINT": url(self.front) + "/", **variables},
             cwd=self.home,
             stdout=subprocess.PIPE,

@@ -21,7 +21,8 @@ constexpr size_t kMaxFieldNameBytes = 64;
 constexpr size_t kMaxLoggedNames = 256;
 
 // Those that we read and GenerateRequest lacks.
-constexpr std::string_view kHttpOnlyFields[] = {"add_generation_prompt", "add_special_tokens",
+constexpr std::string_view kHttpOnlyFields[] = {"add_generation_prompt",
+                                                "add_special_tokens",
                                                 "echo",
                                                 "max_completion_tokens",
                                                 "parallel_tool_calls",
