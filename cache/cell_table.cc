@@ -89,6 +89,7 @@ std::vector<PageCopy> CellTable::Unshare(const Candidates& candidates, int ahead
 void CellTable::Shrink(std::span<const int32_t> lengths) {
   CHECK(loaded_);
   std::vector<PageId> freed;
+  freed.reserve(pages());
   for (int cell = 0; cell < cells(); ++cell) {
     CHECK_LE(lengths[cell], view().Length(cell));
     for (int index = CeilDiv(lengths[cell], kPageEntries); index < CellPages(cell); ++index) {

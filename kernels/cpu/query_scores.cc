@@ -79,6 +79,22 @@ void ReadKey(const Cell& cell, int entry, To* to) {
   }
 }
 
+// Calls `visit(i, values)` with each dimension of the keys of kLanes entries from `entry`, which is
+// a multiple of kLanes.
+template <typename T, typename Visit>
+HWY_INLINE void ForEachDimension(const Cell& cell, int entry, const Visit& visit) {
+  const T* keys = &cell.pool.Key<T>(cell.Slot(entry), 0);
+  for (int i = 0; i < cell.pool.head_dim; i += kPack<T>) {
+    if constexpr (kPack<T> == 1) {
+      visit(i, Load(keys + i * kPageEntries));
+    } else {
+      const auto pairs = hn::LoadU(hn::Repartition<T, FloatTag>(), keys + i * kPageEntries);
+      visit(i, hn::PromoteEvenTo(kFloats, pairs));
+      visit(i + 1, hn::PromoteOddTo(kFloats, pairs));
+    }
+  }
+}
+
 // The column sums of the cosine matrix S of entries [begin, length), which never exists.
 template <typename T>
 class Similarity {
@@ -86,8 +102,9 @@ class Similarity {
   Similarity(const Cell& cell, int begin)
       : cell_(cell), begin_(begin), count_(cell.length() - begin) {
     thread_local Scratch<float> scratch;
-    inverse_norms_ = scratch.Get(2 * count_);
-    sums_ = inverse_norms_ + count_;
+    // Each has a vector's margin on both sides.
+    inverse_norms_ = scratch.Get(2 * count_ + 4 * kLanes) + kLanes;
+    sums_ = inverse_norms_ + count_ + 2 * kLanes;
     SumColumns();
     for (int row = 0; row < count_; row += kSearchRows) {
       SubtractNewestAlike(row, std::min(kSearchRows, count_ - row));
@@ -101,24 +118,37 @@ class Similarity {
   void SumColumns() {
     const int dim = cell_.pool.head_dim;
     thread_local Scratch<float> scratch;
-    float* key = scratch.Get(2 * dim);
-    float* total = key + dim;
-    std::fill_n(total, dim, 0.0F);
-    for (int j = 0; j < count_; ++j) {
-      ReadKey<T>(cell_, begin_ + j, key);
-      const float norm = std::sqrt(Dot(key, key, dim));
-      inverse_norms_[j] = 1 / (norm + 1e-8F);
-      sums_[j] = -(norm * inverse_norms_[j]) * (norm * inverse_norms_[j]);
-      for (int i = 0; i < dim; i += kLanes) {
-        StoreSome(hn::MulAdd(LoadSome(key + i, dim - i), Splat(inverse_norms_[j]),
-                             LoadSome(total + i, dim - i)),
-                  total + i, dim - i);
-      }
+    float* total = scratch.Get(dim * kLanes);  // Σu: [dim][kLanes], and then [dim]
+    std::fill_n(total, dim * kLanes, 0.0F);
+    const int first = -(begin_ % kLanes);
+    for (int j = first; j < count_; j += kLanes) {
+      // The other lanes may hold anything.
+      const auto ours =
+          hn::AndNot(hn::FirstN(kFloats, std::max(-j, 0)), hn::FirstN(kFloats, count_ - j));
+      const Floats norm = hn::Sqrt(SumOver(j, [](int, Floats key) HWY_ATTR { return key; }));
+      const Floats inverse = hn::Div(Splat(1), hn::Add(norm, Splat(1e-8F)));
+      Store(inverse, inverse_norms_ + j);
+      Store(hn::Mul(hn::Mul(norm, inverse), hn::Mul(norm, inverse)), sums_ + j);
+      ForEachDimension<T>(cell_, begin_ + j, [&](int i, Floats key) HWY_ATTR {
+        const Floats unit = hn::IfThenElseZero(ours, hn::Mul(key, inverse));
+        Store(hn::Add(Load(total + i * kLanes), unit), total + i * kLanes);
+      });
     }
-    for (int j = 0; j < count_; ++j) {
-      ReadKey<T>(cell_, begin_ + j, key);
-      sums_[j] += Dot(key, total, dim) * inverse_norms_[j];
+    for (int i = 0; i < dim; ++i) total[i] = hn::ReduceSum(kFloats, Load(total + i * kLanes));
+    for (int j = first; j < count_; j += kLanes) {
+      const Floats dot = SumOver(j, [&](int i, Floats) HWY_ATTR { return Splat(total[i]); });
+      Store(hn::MulSub(dot, Load(inverse_norms_ + j), Load(sums_ + j)), sums_ + j);
     }
+  }
+
+  // For kLanes keys from column j, the sum of each dimension times its `factor`.
+  template <typename Factor>
+  HWY_INLINE Floats SumOver(int j, const Factor& factor) const {
+    Floats sum = Splat(0);
+    ForEachDimension<T>(cell_, begin_ + j, [&](int i, Floats key) HWY_ATTR {
+      sum = hn::MulAdd(key, factor(i, key), sum);
+    });
+    return sum;
   }
 
   // Each row gives up its newest column above kSimilar, or else column 0. Columns are searched
