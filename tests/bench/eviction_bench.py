@@ -42,7 +42,7 @@ def main(prose, policies):
             if policy in AT_MARKS:
                 fields |= {"token_ids": tokens[:2000], "max_tokens": 1, "cache_salt": policy}
                 prefill = timed(server, **fields | {"eviction": {}, "cache_salt": f"{policy} none"})
-                print(f"a prefill of 2,000 tokens: {prefill:.1f} s")
+                print(f"a prefill of 2,000 tokens: {prefill:.1f} s; compare the whole time below")
             else:
                 fields |= {"token_ids": tokens[:1100]}
                 server.generate(PATIENCE, **fields, max_tokens=1)  # The rest reuse its prefill.

@@ -10,8 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from default_model import GREEDY, PATIENCE, serve
-from server import api
+from default_model import GREEDY, PATIENCE, api, serve
 
 STREAMS = 4
 

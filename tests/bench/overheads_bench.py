@@ -4,29 +4,19 @@ usage: ./dev python tests/bench/overheads_bench.py [ROUNDS]
 """
 
 import contextlib
-import json
 import math
-import re
 import statistics
 import sys
 import threading
 import urllib.request
-from pathlib import Path
 
-import huggingface_hub
+from default_model import bench, serve
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "reference"))
-
-from server import Server, run
-
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-LOAD = ("--requests", 8, "--input-tokens", 18, "--output-tokens", 10, "--no-limit", "--json")
+LOAD = ("--requests", 8, "--input-tokens", 18, "--output-tokens", 10)
 
 
 def throughput(*target):
-    result = run("bench", *LOAD, *target)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)["output_tokens_per_second"]
+    return bench(*LOAD, *target)["output_tokens_per_second"]
 
 
 @contextlib.contextmanager
@@ -46,12 +36,9 @@ def scraping(url):
 
 
 def main(rounds):
-    folder = huggingface_hub.snapshot_download(
-        MODEL, allow_patterns=["*.json", "model.safetensors"]
-    )
     flags = ("--kv-cache", "160MiB")
-    with Server(folder, *flags) as plain, Server(folder, *flags, "--no-reuse") as forgetful:
-        url = re.search(r"http://\S+", plain.output())[0]
+    with serve(*flags) as plain, serve(*flags, "--no-reuse") as forgetful:
+        url = plain.url
 
         def scraped():
             with scraping(url):

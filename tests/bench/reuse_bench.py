@@ -8,15 +8,8 @@ import re
 import sys
 from pathlib import Path
 
-import huggingface_hub
+from default_model import GREEDY, PATIENCE, TOKEN_BYTES, serve
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "reference"))
-
-from server import GREEDY, Server
-
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-TOKEN_BYTES = 40960
-PATIENCE = 3600  # Seconds.
 CONTOUR = {"contourkv": {"keep": 0.25}}
 
 
@@ -94,8 +87,5 @@ BENCHMARKS = {run.__name__: run for run in (second_question, full_pool, chat)}
 if __name__ == "__main__":
     if len(sys.argv) < 3 or sys.argv[2] not in BENCHMARKS:
         sys.exit(f"{__doc__}\nBENCHMARK is one of {', '.join(BENCHMARKS)}")
-    folder = huggingface_hub.snapshot_download(
-        MODEL, allow_patterns=["*.json", "model.safetensors"]
-    )
-    with Server(folder, "--kv-cache", 6 * 2000 * TOKEN_BYTES, *sys.argv[3:]) as running:
+    with serve("--kv-cache", 6 * 2000 * TOKEN_BYTES, *sys.argv[3:]) as running:
         BENCHMARKS[sys.argv[2]](running, " ".join(Path(sys.argv[1]).read_text().split()))
