@@ -85,9 +85,11 @@ class Eviction {
     const T* value = &pool_.Value<T>(from, 0);
     T* new_key = &pool_.Key<T>(to, 0);
     T* new_value = &pool_.Value<T>(to, 0);
+    HWY_UNROLL(8)
     for (int i = 0; i < dim * kPageEntries; i += kPack * kPageEntries) {
       hwy::CopyBytes<4>(key + i, new_key + i);
     }
+    HWY_UNROLL(8)
     for (int i = 0; i < dim * kPack; i += kPack) new_value[i] = value[i];
     pool_.positions[to] = pool_.positions[from];
     pool_.scores[to] = pool_.scores[from];

@@ -26,28 +26,31 @@ constexpr int kSearchColumns = 32;
 
 float LogitScale(const Cell& cell) { return 1 / std::sqrt(static_cast<float>(cell.pool.head_dim)); }
 
-// The products of one position's queries with entries [begin, end), a row for each head.
+// The products of a few positions' queries with entries [begin, end): [position][head] rows.
 template <typename T>
 class GroupLogits {
  public:
-  GroupLogits(const CacheView& cache, const Cell& cell, int position, int begin, int end)
+  GroupLogits(const CacheView& cache, const Cell& cell, int position, int positions, int begin,
+              int end)
       : stride_(end - begin + 2 * kKeyMargin) {
     const Heads& heads = cache.heads;
     const int width = heads.group() * heads.dim;
+    const int rows = positions * heads.group();
     thread_local Scratch<Left<T>> query_scratch;
     thread_local Scratch<float> logit_scratch;
-    Left<T>* queries = query_scratch.Get(width);
-    logits_ = logit_scratch.Get(heads.group() * stride_) + kKeyMargin;
-    Convert(
-        cache.recent.At<T>(position, cell.index / heads.kv, heads) + cell.index % heads.kv * width,
-        width, queries);
-    for (int head = 0; head < heads.group(); head += kTileRows) {
-      KeyProducts<T>(cell, begin, end, queries + head * heads.dim,
-                     std::min(kTileRows, heads.group() - head), Row(head), stride_);
+    Left<T>* queries = query_scratch.Get(positions * width);
+    logits_ = logit_scratch.Get(rows * stride_) + kKeyMargin;
+    for (int i = 0; i < positions; ++i) {
+      const T* layer = cache.recent.At<T>(position + i, cell.index / heads.kv, heads);
+      Convert(layer + cell.index % heads.kv * width, width, queries + i * width);
+    }
+    for (int row = 0; row < rows; row += kTileRows) {
+      KeyProducts<T>(cell, begin, end, queries + row * heads.dim, std::min(kTileRows, rows - row),
+                     Row(row), stride_);
     }
   }
 
-  float* Row(int head) const { return logits_ + head * stride_; }
+  float* Row(int row) const { return logits_ + row * stride_; }
 
  private:
   size_t stride_;
@@ -58,15 +61,20 @@ class GroupLogits {
 template <typename T>
 void AddImportance(const CacheView& cache, const Cell& cell, int begin, int window, float* total) {
   const int count = cell.length() - window - begin;
-  for (int position = cache.position - window; position < cache.position; ++position) {
-    const GroupLogits<T> logits(cache, cell, position, begin, begin + count);
-    float* best = logits.Row(0);
-    for (int head = 1; head < cache.heads.group(); ++head) {
-      for (int i = 0; i < count; i += kLanes) {
-        Store(hn::Max(Load(best + i), Load(logits.Row(head) + i)), best + i);
+  const int group = cache.heads.group();
+  const int at_once = std::max(kTileRows / group, 1);  // to fill a tile
+  for (int position = cache.position - window; position < cache.position; position += at_once) {
+    const int positions = std::min(at_once, cache.position - position);
+    const GroupLogits<T> logits(cache, cell, position, positions, begin, begin + count);
+    for (int first = 0; first < positions * group; first += group) {
+      float* best = logits.Row(first);
+      for (int row = first + 1; row < first + group; ++row) {
+        for (int i = 0; i < count; i += kLanes) {
+          Store(hn::Max(Load(best + i), Load(logits.Row(row) + i)), best + i);
+        }
       }
+      AddSoftmax(best, count, LogitScale(cell), 1.0F / window, total);
     }
-    AddSoftmax(best, count, LogitScale(cell), 1.0F / window, total);
   }
 }
 
@@ -209,16 +217,23 @@ void ScoreRkvCell(const CacheView& cache, const Cell& cell, int span, int window
   const int begin = cell.length() - span;
   const int scored = span - window;
   thread_local Scratch<float> scratch;
-  float* attention = scratch.Get(2 * span);
-  float* redundancy = attention + span;
-  std::fill_n(attention, 2 * span, 0.0F);
+  // Zeros lie around both, and no attention is less.
+  const int stride = span + kLanes + 2 * kPoolRadius;
+  float* attention = scratch.Get(2 * stride) + kPoolRadius;
+  float* redundancy = attention + stride;
+  std::fill_n(attention - kPoolRadius, 2 * stride, 0.0F);
   AddImportance<T>(cache, cell, begin, window, attention);
   AddSoftmax(Similarity<T>(cell, begin).column_sums(), span, 1.0F / span, 1, redundancy);
-  for (int i = 0; i < scored; ++i) {
-    const float importance = *std::max_element(attention + std::max(i - kPoolRadius, 0),
-                                               attention + std::min(i + kPoolRadius + 1, scored));
-    cell.pool.scores[cell.Slot(begin + i)] = lambda * importance - (1 - lambda) * redundancy[i];
+  float* scores = redundancy;
+  for (int i = 0; i < scored; i += kLanes) {
+    Floats importance = Splat(0);
+    for (int j = i - kPoolRadius; j <= i + kPoolRadius; ++j) {
+      importance = hn::Max(importance, Load(attention + j));
+    }
+    Store(hn::MulSub(Splat(lambda), importance, hn::Mul(Splat(1 - lambda), Load(redundancy + i))),
+          scores + i);
   }
+  for (int i = 0; i < scored; ++i) cell.pool.scores[cell.Slot(begin + i)] = scores[i];
 }
 
 template <typename T>
@@ -229,7 +244,7 @@ void ScoreWindowCell(const CacheView& cache, const Cell& cell, int span, int que
   float* attention = scratch.Get(length);
   std::fill_n(attention, length, 0.0F);
   for (int back = queries - 1; back >= 0; --back) {
-    const GroupLogits<T> logits(cache, cell, cache.position - 1 - back, 0, length - back);
+    const GroupLogits<T> logits(cache, cell, cache.position - 1 - back, 1, 0, length - back);
     for (int head = 0; head < group; ++head) {
       AddSoftmax(logits.Row(head), length - back, LogitScale(cell), 1.0F / (queries * group),
                  attention);
