@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -87,7 +88,7 @@ def plot(panels: dict[str, Panel]) -> Figure:
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(4.2 * columns, 3.2 * rows + 0.8), dpi=130, layout="constrained")
     labels = sorted({label for panel in panels.values() for label in panel.curves})
-    legend = {}
+    legend: dict[str, Artist] = {}
     for place, (title, panel) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         draw(axes, title, panel, labels)

@@ -23,7 +23,7 @@ namespace {
 constexpr absl::Duration kTick = absl::Milliseconds(200);
 constexpr int kNeverReached = 1 << 28;  // a budget
 constexpr int kFewTokens = 8;
-constexpr int kProbe = -1;              // in place of a setting
+constexpr int kProbe = -1;  // in place of a setting
 
 // A sample goes through these in turn, skipping those that it has no use for.
 enum class Stage : uint8_t {
@@ -227,6 +227,7 @@ class Run {
     if (order.setting == kProbe) {
       *request.mutable_eviction() = ProbeEviction(order.job->experiment);
       request.set_max_tokens(1);
+      request.set_priority(1);  // earlier samples finish first
     } else {
       *request.mutable_eviction() = answers.evictions[order.setting];
     }
