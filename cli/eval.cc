@@ -32,7 +32,7 @@
 namespace winnow::eval {
 namespace {
 
-constexpr int kDefaultSamples = 3;
+constexpr int kDefaultSamples = 2;
 constexpr int kDefaultConcurrency = 32;
 constexpr int kRoomToAnswer = 64;  // tokens after a built-in sample
 constexpr size_t kMaxDataBytes = size_t{1} << 30;
@@ -251,7 +251,7 @@ std::vector<Flag> EvalFlags(EvalOptions& options) {
       {"--chat-template-kwargs", JsonObject(options.chat_template_kwargs),
        R"(For --data, such as {"enable_thinking": false}.)"},
       {"--samples", Integer(conditions.samples, 1),
-       "Contexts in each task, each with all its questions. Default: 3, or all of --data."},
+       "Contexts in each task, each with all its questions. Default: 2, or all of --data."},
       {"--seed", Integer(conditions.seed, 0), "For the built-in tasks, and for sampling."},
       {"--max-loss", LossLimit(conditions.max_loss),
        "The share of the full cache's score that the advice may give up."},
