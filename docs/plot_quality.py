@@ -73,7 +73,8 @@ def draw(axes: Axes, title: str, panel: Panel, labels: list[str]) -> None:
         )
     axes.set_title(title + (" (the full cache fails)" if panel.full_cache_fails else ""))
     axes.set_xlabel("share of the full cache's bytes")
-    axes.set_xlim(left=0)
+    shares = [point.share for curve in panel.curves.values() for point in curve]
+    axes.set_xlim(0, 1.1 * max(shares, default=1))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     if panel.metric in LOWER_IS_BETTER:
         axes.set_ylabel("lower is better")
