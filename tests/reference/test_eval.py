@@ -10,7 +10,16 @@ from collections import defaultdict
 import pytest
 
 import web
-from server import BIN, ROOT, TIMEOUT, assert_fails_in_one_line, environment, run, wait_until
+from server import (
+    BIN,
+    ROOT,
+    TIMEOUT,
+    Server,
+    assert_fails_in_one_line,
+    environment,
+    run,
+    wait_until,
+)
 
 LENGTH = 512
 PROSE = (ROOT / "docs/examples/report.txt").read_text().strip()
@@ -108,13 +117,16 @@ def test_the_plot(everything, tmp_path):
         assert word in picture
 
 
-def test_a_context_has_its_length_and_is_prefilled_once(server):
+def test_a_context_has_its_length_and_is_prefilled_once(small, random_predictor):
     flags = ("--tasks", "needle", "--length", 1000, "--samples", 2, "--held", 0.5)
     policies = ("contourkv", "rkv", "streaming", "kvzap")
-    result = report(server, *flags, *(f"--eviction={policy}" for policy in policies))
+    # In a pool that cached states have filled, a cut may use up the uncut context.
+    with Server(small, "--kv-cache", "32MiB", predictor=random_predictor(small, "linear")) as fresh:
+        result = report(fresh, *flags, *(f"--eviction={policy}" for policy in policies))
+        token_bytes = fresh.info().pool.bytes_per_token
     # R-KV runs its window again, and each setting the question.
     assert 2 * 1000 < result["prefilled_tokens"] < 2 * 1400
-    assert result["rows"][0]["full_bytes"] == 1024 * server.info().pool.bytes_per_token
+    assert result["rows"][0]["full_bytes"] == 1024 * token_bytes
 
 
 def test_reading_loses_nothing_until_something_is_evicted(server):
