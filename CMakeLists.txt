@@ -4,6 +4,7 @@ project(winnow VERSION 0.1.0 LANGUAGES C CXX)
 option(WINNOW_CUDA "Build for NVIDIA GPUs too" OFF)
 option(WINNOW_TESTS "Define the tests and the microbenchmarks" OFF)
 option(WINNOW_WERROR "Treat warnings as errors" OFF)
+set(WINNOW_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -41,6 +42,10 @@ if(WINNOW_CUDA)
   include(model/cuda/toolkit.cmake)
 else()
   find_package(Torch CONFIG REQUIRED)
+endif()
+
+if(WINNOW_SANITIZE)
+  include(tests/sanitize/sanitize.cmake)
 endif()
 
 add_library(winnow_options INTERFACE)

@@ -12,10 +12,12 @@ import re
 import socket
 import struct
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
+import pytest
 from google.protobuf import json_format
 
 import cases
@@ -34,6 +36,7 @@ ANSWERS = [
     ({}, 400),
     (cases.contourkv(budget=24), 360),
     (cases.kvzap(threshold=-4.5), 360),
+    (cases.compactor(budget=24, chunk=32), 40),
     (cases.streaming(), 40),
     (cases.rkv(), 40),
     (cases.kvzap(budget=48), 40),
@@ -168,7 +171,8 @@ class Soak:
         return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
 
-def test_soak(small, random_predictor):
+@pytest.fixture(scope="module")
+def soaked(small, random_predictor):
     # The pool holds 640 tokens, and swap too few for every preempted request.
     flags = (*FLOAT32, "--kv-cache", "960KiB", "--swap", "480KiB", "--max-num-batched-tokens", 64)
     flags += ("--threads", 1)  # The clients need a core too.
@@ -189,11 +193,21 @@ def test_soak(small, random_predictor):
     statuses = collections.Counter(status for _, status in endings)
     preemptions = scrape("num_preemptions_total")
     print(f"{dict(statuses)}, {preemptions:.0f} preemptions, {warm >> 20} MiB grew {growth:.2%}")
-    assert len(endings) == len(dict(endings)), "a request ended twice"
-    assert set(statuses) == {"OK", "CANCELLED"}
-    assert preemptions > 0
-    assert scrape("prefix_cache_hits_total") > 0
-    for policy in ("contourkv", "kvzap", "rkv", "streaming"):
-        evicted = [one("evicted_entries_total", policy=policy) for one in (before, scrape)]
-        assert evicted[0] < evicted[1]
-    assert growth < 0.02
+    return types.SimpleNamespace(endings=endings, before=before, after=scrape, growth=growth)
+
+
+def test_each_request_ends_once(soaked):
+    assert len(soaked.endings) == len(dict(soaked.endings))
+    assert {status for _, status in soaked.endings} == {"OK", "CANCELLED"}
+
+
+def test_it_preempted_reused_and_evicted(soaked):
+    assert soaked.after("num_preemptions_total") > 0
+    assert soaked.after("prefix_cache_hits_total") > 0
+    for policy in ("compactor", "contourkv", "kvzap", "rkv", "streaming"):
+        before = soaked.before("evicted_entries_total", policy=policy)
+        assert soaked.after("evicted_entries_total", policy=policy) > before
+
+
+def test_memory_does_not_grow(soaked):
+    assert soaked.growth < 0.02
