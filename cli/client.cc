@@ -140,6 +140,7 @@ class Client::Reader final : public Stream,
     if (share.finish_reason() == v1::FINISH_REASON_UNSPECIFIED) {
       listener_.OnShare(share);
     } else {
+      if (last_.ok()) listener_.OnShare(*last_);  // an earlier sample's
       last_ = std::move(share);
     }
     StartRead(&message_);

@@ -255,7 +255,7 @@ std::vector<Flag> EvalFlags(EvalOptions& options) {
       {"--seed", Integer(conditions.seed, 0), "For the built-in tasks, and for sampling."},
       {"--max-loss", LossLimit(conditions.max_loss),
        "The share of the full cache's score that the advice may give up."},
-      {"--concurrency", Integer(options.concurrency, 1), "Requests open at a time. Default: 32."},
+      {"--concurrency", Integer(options.concurrency, 1), "Requests open at a time. Default: 32, or --max-waiting of the server if less."},
       {"--save", Path(options.save), "Write every answer to this file, as JSON Lines."},
       {"--json", Switch(options.json),
        "Print the report as JSON, and the tables on standard error."},

@@ -29,6 +29,9 @@
 namespace winnow {
 namespace {
 
+// Past the drain's timeout: the time for the running step to end, and for clients to hear of it.
+constexpr absl::Duration kLastStep = absl::Seconds(10);
+
 struct ServeOptions {
   EngineOptions engine;
   std::optional<v1::Eviction> eviction;
@@ -115,6 +118,17 @@ absl::StatusOr<Access> ReadAccess(const ServeOptions& options) {
   return access;
 }
 
+// Ends the process then, whatever its other threads are waiting for.
+void ExitAt(absl::Time time, int status, const char* last_words = "") {
+  std::thread([=] {
+    absl::SleepFor(time - absl::Now());
+    // On a thread of its own, since the log's reader may have stalled.
+    std::thread([=] { std::cerr << last_words; }).detach();
+    absl::SleepFor(absl::Milliseconds(100));
+    std::_Exit(status);
+  }).detach();
+}
+
 absl::Status Serve(ServeOptions options) {
   ASSIGN_OR_RETURN(const Access access, ReadAccess(options));
   ExitOnStopSignal();
@@ -145,16 +159,14 @@ absl::Status Serve(ServeOptions options) {
 
   AwaitStopSignal();
   const absl::Time deadline = absl::Now() + options.drain_timeout;
+  ExitAt(deadline + kLastStep, EXIT_FAILURE, "winnow: a step has outlasted --drain-timeout\n");
   http->StopAdmitting();
   spdlog::info("draining for at most {}; a second signal stops at once",
                absl::FormatDuration(options.drain_timeout));
   grpc->Drain(options.drain_timeout);  // and with it the engine, which both share
   http->Close(deadline);
   // All that is left is to flush the log, whose reader may have stalled.
-  std::thread([] {
-    absl::SleepFor(absl::Seconds(2));
-    std::_Exit(EXIT_SUCCESS);
-  }).detach();
+  ExitAt(absl::Now() + absl::Seconds(2), EXIT_SUCCESS);
   return absl::OkStatus();
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "model/checkpoint/file_io.h"
 #include "model/checkpoint/hub.h"
 #include "model/checkpoint/json_file.h"
 #include "model/status.h"
@@ -107,8 +108,7 @@ std::optional<std::string> KvZapPredictor::DefaultFor(const Model& model) {
   // Shipped predictors lie beside the program, and know their model by its weights, so that a
   // copy in a folder of any name finds its own.
   std::error_code absent;
-  const fs::path prefix = fs::read_symlink("/proc/self/exe", absent).parent_path().parent_path();
-  for (const auto& entry : fs::directory_iterator(prefix / "share/winnow/predictors", absent)) {
+  for (const auto& entry : fs::directory_iterator(SharedFolder() / "predictors", absent)) {
     const absl::StatusOr<nlohmann::json> json = ReadJsonObject(entry.path() / "config.json");
     if (json.ok() &&
         json->value("model_fingerprint", nlohmann::json()) == model.weights.fingerprint) {

@@ -46,9 +46,10 @@ absl::StatusOr<Model> Model::Load(const ModelOptions& options, const Precheck& p
   bool suited = false;
   const Vet read_config = [&](const std::filesystem::path& folder) -> absl::Status {
     ASSIGN_OR_RETURN(model.config, ReadModelConfig(folder, options.hf_overrides));
-    if (!std::exchange(suited, true)) {
+    if (!suited) {
       const ModelConfig& config = model.config;
       RETURN_IF_ERROR(model.device.Suit(options, {config.heads, config.kv_heads, config.head_dim}));
+      suited = true;
     }
     RETURN_IF_ERROR(CheckFitsMemory(model.config, model.device));
     return precheck ? precheck(model.config, model.device) : absl::OkStatus();

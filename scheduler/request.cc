@@ -57,7 +57,7 @@ void Request::UpdateLockstep() { lockstep = cache_details || answer.MayForceAfte
 void Request::ReportCache(int64_t page_bytes, v1::CacheReport& report) const {
   report.set_bytes(settled.pages * page_bytes);
   report.set_peak_bytes(settled.peak_pages * page_bytes);
-  report.set_full_bytes(page_bytes * cells.cells() * CeilDiv(settled.computed, kPageEntries));
+  report.set_full_bytes(FullPages(settled.computed) * page_bytes);
   report.set_preemptions(preemptions);
 }
 

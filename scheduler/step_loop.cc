@@ -89,7 +89,7 @@ void StepLoop::Measure(EngineStats& stats) const {
     EngineStats::Held& held = stats.held[RequestOf(sequence).policy_name];
     held.bytes += sequence->cells.pages() * page_bytes;
     held.full_bytes +=
-        page_bytes * sequence->cells.cells() * CeilDiv(sequence->computed, kPageEntries);
+        sequence->FullPages(sequence->computed) * page_bytes;
     held_pages += sequence->cells.pages();
   }
   int64_t used_pages = pool_.used();

@@ -50,6 +50,12 @@ absl::StatusOr<MappedFile> MapFile(const std::filesystem::path& file) {
   return mapped;
 }
 
+std::filesystem::path SharedFolder() {
+  std::error_code ignored;
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  return program.parent_path().parent_path() / "share/winnow";
+}
+
 bool IsFile(const std::filesystem::path& file) {
   std::error_code ignored;
   return std::filesystem::is_regular_file(file, ignored);

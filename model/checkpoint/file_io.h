@@ -27,6 +27,9 @@ struct MappedFile {
 // A missing file is NOT_FOUND. A Git LFS pointer is refused, with the remedy.
 absl::StatusOr<MappedFile> MapFile(const std::filesystem::path& file);
 
+// share/winnow, which an installation and a build both have beside the program's folder.
+std::filesystem::path SharedFolder();
+
 // Whether `file` is a regular file, or a link that leads to one.
 bool IsFile(const std::filesystem::path& file);
 

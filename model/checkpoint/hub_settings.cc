@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <fstream>
 #include <string_view>
-#include <system_error>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "model/checkpoint/file_io.h"
 
 namespace winnow {
 namespace {
@@ -30,10 +30,8 @@ absl::Duration SecondsVariable(const char* name, double fallback) {
 
 // A package brings the certificates along, since libcurl looks for them where it was built.
 std::string PackagedCaBundle() {
-  std::error_code absent;
-  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", absent);
-  const std::filesystem::path file = program.parent_path() / "../share/winnow/cacert.pem";
-  return std::filesystem::exists(file, absent) ? file.string() : "";
+  const std::filesystem::path file = SharedFolder() / "cacert.pem";
+  return IsFile(file) ? file.string() : "";
 }
 
 }  // namespace

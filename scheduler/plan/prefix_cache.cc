@@ -19,7 +19,9 @@ void PrefixCache::Keep(const Lineage& lineage, Moment moment, const Cells& cells
   const Probe probe{moment.epoch, lineage.scored(), lineage.WordsUntil(moment)};
   const auto next = states_.lower_bound(probe);
   if (next != states_.end() && Agreement(next->first, probe) == std::ssize(probe.words)) {
-    return Requeue(*next, spare);  // it holds all that this one would
+    // It holds all that this one would. If it holds far more, it is no spare.
+    if (!spare || IsMostOf(*next, std::ssize(probe.words))) Requeue(*next, spare);
+    return;
   }
   const auto added = states_.try_emplace(
       next, Key{probe.epoch, probe.scored, {probe.words.begin(), probe.words.end()}}, cells, pool_,
@@ -77,7 +79,7 @@ std::optional<PrefixCache::Hit> PrefixCache::Find(const Lineage& lineage) {
 }
 
 void PrefixCache::Touch(const Hit& hit) {
-  if (2 * hit.words >= std::ssize(hit.entry->first.words)) Requeue(*hit.entry, false);
+  if (IsMostOf(*hit.entry, hit.words)) Requeue(*hit.entry, false);
 }
 
 bool PrefixCache::GiveWay() {
@@ -113,6 +115,10 @@ void PrefixCache::Clear() {
 int PrefixCache::Agreement(const Key& key, const Probe& probe) {
   const bool alike = key.epoch == probe.epoch && key.scored == probe.scored;
   return alike ? CommonWords(key.words, probe.words) : 0;
+}
+
+bool PrefixCache::IsMostOf(const Entry& entry, int64_t words) {
+  return 2 * words >= std::ssize(entry.first.words);
 }
 
 int64_t PrefixCache::WordsOf(const Entry& entry) {

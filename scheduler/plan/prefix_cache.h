@@ -71,9 +71,7 @@ class PrefixCache {
     bool scored = false;
     std::vector<uint32_t> words;
 
-    operator Probe() const {
-      return {epoch, scored, words};
-    }  // NOLINT(google-explicit-constructor)
+    operator Probe() const { return {epoch, scored, words}; }
   };
   struct Order {
     using is_transparent = void;
@@ -91,6 +89,7 @@ class PrefixCache {
 
   // How many words it shares with the probe; 0 for a state of another kind.
   static int Agreement(const Key& key, const Probe& probe);
+  static bool IsMostOf(const Entry& entry, int64_t words);
   static int64_t WordsOf(const Entry& entry);
   std::list<Entry*>& QueueOf(const State& state) { return state.spare ? spares_ : others_; }
   void Requeue(Entry& entry, bool spare);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -35,7 +36,7 @@ struct Footprint {
 
 // A request as the planner sees it: a few lengths, with
 //   computed <= known <= max_length.
-// Only the planner changes it, but for `tokens` and `lockstep`.
+// Once it is added, only the planner changes it, but for `tokens`, `lockstep` and `lineage`.
 struct Sequence {
   enum class State : uint8_t {
     kWaiting,
@@ -82,6 +83,9 @@ struct Sequence {
   std::span<const Replay> due_replays() const {
     return cut && cut->position == computed ? cut->replays : std::span<const Replay>();
   }
+
+  // The pages that this many tokens take with nothing evicted.
+  int64_t FullPages(int count) const { return int64_t{cells.cells()} * CeilDiv(count, kPageEntries); }
 
   int kept_queries() const { return cut ? recording.recent_queries : 0; }
   // Whether its entries have scores before the cut that reads them.
@@ -131,7 +135,7 @@ struct Sequence {
 
 inline Rank Rank::Of(double arrival_seconds, int priority, uint64_t serial) {
   const double weight = priority;
-  return {arrival_seconds + 600 * weight / (std::max(weight, -weight) + 9), serial};
+  return {arrival_seconds + 600 * weight / (std::abs(weight) + 9), serial};
 }
 
 }  // namespace winnow

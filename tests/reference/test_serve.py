@@ -212,6 +212,24 @@ def test_logits_that_are_not_finite_fail_only_their_own_request(small, tmp_path)
         server.wait_until_idle()
 
 
+def test_a_stuck_step_does_not_hold_up_the_end(small, tmp_path):
+    # One step of this prompt takes minutes.
+    shape = {"num_hidden_layers": 100, "num_attention_heads": 16, "num_key_value_heads": 1}
+    shape |= {"head_dim": 64, "max_position_embeddings": 32768, "layer_types": None}
+    flags = ("--dummy-weights", "--hf-overrides", json.dumps(shape), "--threads", 1)
+    flags += ("--kv-cache", "1GiB", "--max-num-batched-tokens", 32768, "--step-timeout", 0.2)
+    server = Server(small, *flags, "--drain-timeout", 0)
+    try:
+        stuck = server.stream(token_ids=[300] * 32000)
+        wait_until(lambda: web.call(server.url, "/health").status == 503, "the step to be stuck")
+        server.process.terminate()
+        assert refusal(stuck.result)[0] == grpc.StatusCode.UNAVAILABLE
+        assert server.process.wait(TIMEOUT) == 1
+        assert "outlasted --drain-timeout" in server.output()
+    finally:
+        server.process.kill()
+
+
 def test_the_drain_timeout_ends_what_still_runs(small):
     with Server(small, "--kv-cache", "8MiB", "--drain-timeout", 0) as server:
         running = server.block()

@@ -243,6 +243,19 @@ TEST(Reuse, WhatWasUsedLongestAgoGivesWayFirst) {
             (std::array{false, false, true, false, false, true, false}));
 }
 
+TEST(Reuse, CompressingTheStartOfADocumentLeavesItsPlaceInLine) {
+  Simulation simulation(PagesFor(3 * 416 + 200), {512, 8, 0});
+  const auto ask = [&](int document, int length, std::unique_ptr<Policy> policy = nullptr) {
+    const Job& job = simulation.Add(Asking(document, length), 2, std::move(policy));
+    simulation.RunToEnd();
+    return job.cached_tokens;
+  };
+  for (const int document : {0, 1, 2}) ask(document, 400);
+  ask(2, 70, Compressing(70));
+  ask(3, 400);
+  EXPECT_GE(ask(2, 400), 400);
+}
+
 // All ask about one document, in a pool that holds four of their peaks.
 TEST(Reuse, SharingCostsABudgetNeitherItsPromiseNorItsSeat) {
   Simulation simulation(4 * PagesFor(192), {512, 16, 0});
