@@ -30,7 +30,7 @@ namespace winnow {
 namespace {
 
 // Past the drain's timeout: the time for the running step to end, and for clients to hear of it.
-constexpr absl::Duration kLastStep = absl::Seconds(10);
+constexpr absl::Duration kLastStep = absl::Seconds(8);
 
 struct ServeOptions {
   EngineOptions engine;
