@@ -30,11 +30,11 @@ constexpr int kCachedRows = 32;
 // holds.
 constexpr size_t kStreamingDistance = 1024;
 
-// How bfloat16 weights are stored. Without an instruction that multiplies them, they become
-// float16, with a power of two for each output: on AMD's processors widening those is free, while
-// widening bfloat16 costs a third of the arithmetic. Every weight that is at least 2^-31 of its
-// output's largest stays exact.
-using Narrow = std::conditional_t<kPairDot, Bfloat16, hwy::float16_t>;
+// How bfloat16 weights are stored. Short of AVX-512 they become float16, with a power of two for
+// each output: on AMD's processors widening those is free, while widening bfloat16 costs a third of
+// the arithmetic. Every weight that is at least 2^-31 of its output's largest stays exact. With
+// Intel's AVX-512, widening bfloat16 is the cheaper.
+using Narrow = std::conditional_t<kPairDot || kLanes == 16, Bfloat16, hwy::float16_t>;
 
 template <typename Function>
 HWY_INLINE void WithStored(DType dtype, const Function& function) {
