@@ -20,7 +20,7 @@ struct Recording {
   static constexpr int kMostRecentQueries = 64;
   static constexpr int kMostPromptQueries = 512;  // for a policy whose cuts are all in the prompt
 
-  int recent_queries = 0;  // they are kept until the last cut
+  int recent_queries = 0;    // they are kept until the last cut
   bool predictions = false;  // the predictor scores each new entry
 };
 

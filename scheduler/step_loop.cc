@@ -88,8 +88,7 @@ void StepLoop::Measure(EngineStats& stats) const {
   for (Sequence* sequence : planner_.running()) {
     EngineStats::Held& held = stats.held[RequestOf(sequence).policy_name];
     held.bytes += sequence->cells.pages() * page_bytes;
-    held.full_bytes +=
-        sequence->FullPages(sequence->computed) * page_bytes;
+    held.full_bytes += sequence->FullPages(sequence->computed) * page_bytes;
     held_pages += sequence->cells.pages();
   }
   int64_t used_pages = pool_.used();

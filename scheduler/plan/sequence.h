@@ -85,7 +85,9 @@ struct Sequence {
   }
 
   // The pages that this many tokens take with nothing evicted.
-  int64_t FullPages(int count) const { return int64_t{cells.cells()} * CeilDiv(count, kPageEntries); }
+  int64_t FullPages(int count) const {
+    return int64_t{cells.cells()} * CeilDiv(count, kPageEntries);
+  }
 
   int kept_queries() const { return cut ? recording.recent_queries : 0; }
   // Whether its entries have scores before the cut that reads them.

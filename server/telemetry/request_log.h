@@ -42,8 +42,8 @@ struct RequestRecord {
 // not stall the engine; the oldest lines are then dropped. Any thread may call Write.
 class RequestLog {
  public:
-  // `format` must be the process's. While this lives, no line of winnow's own waits for its reader; no
-  // other thread may log while it is made or destroyed.
+  // `format` must be the process's. While this lives, no line of winnow's own waits for its reader;
+  // no other thread may log while it is made or destroyed.
   explicit RequestLog(LogFormat format);
   RequestLog(const RequestLog&) = delete;
   RequestLog& operator=(const RequestLog&) = delete;

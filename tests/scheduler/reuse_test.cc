@@ -245,7 +245,8 @@ TEST(Reuse, WhatWasUsedLongestAgoGivesWayFirst) {
 
 TEST(Reuse, CompressingTheStartOfADocumentLeavesItsPlaceInLine) {
   Simulation simulation(PagesFor(3 * 416 + 200), {512, 8, 0});
-  const auto ask = [&](int document, int length, std::unique_ptr<Policy> policy = std::make_unique<Policy>()) {
+  const auto ask = [&](int document, int length,
+                       std::unique_ptr<Policy> policy = std::make_unique<Policy>()) {
     const Job& job = simulation.Add(Asking(document, length), 2, std::move(policy));
     simulation.RunToEnd();
     return job.cached_tokens;
