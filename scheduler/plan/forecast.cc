@@ -27,6 +27,8 @@ class Forecast::Walk {
   // If every cell's last page were full, and if every ragged cell's held one entry.
   int64_t least_peak() const { return least_peak_; }
   int64_t peak() const { return peak_; }
+  // The last position at the peak; 0 if the peak rests on a guess.
+  int sure_peak_at() const { return guessed_ ? 0 : peak_at_; }
 
   void GrowTo(int position, int extra = 0) {
     length_ += position - position_;
@@ -34,7 +36,10 @@ class Forecast::Walk {
     const double pages = (length_ + extra) / kPageEntries;
     const auto whole = static_cast<int64_t>(std::ceil(pages)) * cells_;
     least_peak_ = std::max(least_peak_, ragged_ ? static_cast<int64_t>(pages * cells_) : whole);
-    peak_ = std::max(peak_, ragged_ ? whole + cells_ : whole);
+    if (const int64_t most = ragged_ ? whole + cells_ : whole; most >= peak_) {
+      peak_ = most;
+      peak_at_ = position;
+    }
   }
 
   void Pass(const Cut& cut, double kept_share) {
@@ -48,6 +53,7 @@ class Forecast::Walk {
     length_ -= cut.selection.rule == Rule::kThreshold
                    ? candidates * (1 - kept_share)
                    : std::max(candidates - cut.selection.quota, 0.0);
+    guessed_ |= cut.selection.rule == Rule::kThreshold;
     ragged_ |= cut.selection.rule != Rule::kPerCell;
   }
 
@@ -58,20 +64,24 @@ class Forecast::Walk {
   bool ragged_;
   int64_t least_peak_ = 0;
   int64_t peak_ = 0;
+  int peak_at_ = 0;
+  bool guessed_ = false;
 };
 
-int64_t Forecast::PeakPages(const Sequence& sequence) const {
-  return std::max(PeakFrom(Walk(sequence), sequence.cut, sequence), sequence.cells.pages());
+Forecast::Peak Forecast::PeakOf(const Sequence& sequence) const {
+  const Peak ahead = PeakFrom(Walk(sequence), sequence.cut, sequence);
+  return ahead.pages >= sequence.cells.pages() ? ahead : Peak{sequence.cells.pages()};
 }
 
-int64_t Forecast::PeakPages(const Sequence& sequence, const PrefixCache::Hit& hit) const {
+Forecast::Peak Forecast::PeakOf(const Sequence& sequence, const PrefixCache::Hit& hit) const {
   int64_t entries = 0;
   for (int cell = 0; cell < hit.cells.count; ++cell) entries += hit.cells.Length(cell);
   return PeakFrom({hit.cells.count, hit.moment.position, entries, hit.ragged},
                   sequence.CutAfter(hit.moment.epoch), sequence);
 }
 
-int64_t Forecast::PeakFrom(Walk walk, std::optional<Cut> cut, const Sequence& sequence) const {
+Forecast::Peak Forecast::PeakFrom(Walk walk, std::optional<Cut> cut,
+                                  const Sequence& sequence) const {
   const int end = sequence.max_length - 1;
   const int horizon = std::min(end, sequence.known + kLookahead);
   // Past the horizon a budget repeats itself, so two more cuts show its peak.
@@ -85,7 +95,8 @@ int64_t Forecast::PeakFrom(Walk walk, std::optional<Cut> cut, const Sequence& se
   }
   // With one such cut, the sequence ends before the next.
   walk.GrowTo(std::max(walk.position(), beyond == 1 ? end : horizon));
-  return walk.peak();
+  // Past the prompt, the horizon moves.
+  return {walk.peak(), std::min(walk.sure_peak_at(), sequence.prompt_length)};
 }
 
 int64_t Forecast::LeastPromptPages(const Sequence& sequence) {

@@ -20,12 +20,19 @@ class Forecast {
   // this, a request would be preempted soon after it was admitted.
   static constexpr int kLookahead = 128;
 
+  struct Peak {
+    int64_t pages = 0;
+    // Until the sequence gets to this position, the peak is sure to stay ahead of it. So a prompt
+    // of many cuts need not be walked again after each.
+    int holds_until = 0;
+  };
+
   Forecast() { kept_shares_.fill(1); }
 
   // The most that it will hold from now on.
-  int64_t PeakPages(const Sequence& sequence) const;
+  Peak PeakOf(const Sequence& sequence) const;
   // The same for a waiting sequence, if it picked up `hit`.
-  int64_t PeakPages(const Sequence& sequence, const PrefixCache::Hit& hit) const;
+  Peak PeakOf(const Sequence& sequence, const PrefixCache::Hit& hit) const;
 
   // The least that a new sequence can need to get through its prompt.
   static int64_t LeastPromptPages(const Sequence& sequence);
@@ -36,7 +43,7 @@ class Forecast {
  private:
   class Walk;
 
-  int64_t PeakFrom(Walk walk, std::optional<Cut> cut, const Sequence& sequence) const;
+  Peak PeakFrom(Walk walk, std::optional<Cut> cut, const Sequence& sequence) const;
 
   // Thresholds are logarithms, told apart in quarters from -16 to 16.
   static constexpr int kThresholds = 129;

@@ -69,7 +69,8 @@ void Planner::Admit(Plan& plan) {
       continue;
     }
     const Reuse::InUse in_use = hit ? reuse_.Weigh(sequence, *hit, running_) : Reuse::InUse();
-    const int64_t peak = hit ? forecast_.PeakPages(sequence, *hit) : forecast_.PeakPages(sequence);
+    const int64_t peak =
+        (hit ? forecast_.PeakOf(sequence, *hit) : forecast_.PeakOf(sequence)).pages;
     unpromised -= std::min(peak, pool_.total()) - in_use.for_good;
     const int queries = hit && !sequence.CutAfter(hit->moment.epoch) ? 0 : sequence.kept_queries();
     if (unpromised < 0 || queries > limits_.recent_queries - recent_queries_) return;
@@ -87,8 +88,11 @@ int64_t Planner::PromisedPages() const {
   for (Sequence* sequence : running_) {
     Sequence::Progress& progress = sequence->progress;
     const Moment now{progress.epoch, sequence->computed / kPageEntries};
-    if (std::exchange(progress.forecast_at, now) != now) {
-      progress.forecast_peak = std::min(forecast_.PeakPages(*sequence), pool_.total());
+    if (sequence->computed >= progress.forecast_holds_until &&
+        std::exchange(progress.forecast_at, now) != now) {
+      const Forecast::Peak peak = forecast_.PeakOf(*sequence);
+      progress.forecast_peak = std::min(peak.pages, pool_.total());
+      progress.forecast_holds_until = peak.holds_until;
     }
     promised += std::max<int64_t>(progress.forecast_peak - sequence->cells.pages(), 0) +
                 progress.owed_pages;
@@ -130,7 +134,7 @@ void Planner::Follow(Sequence& sequence, Sequence& leader, Moment wanted) {
   ++following_;
   sequence.leader = &leader;
   leader.awaited = leader.followers.empty() ? wanted : std::min(leader.awaited, wanted);
-  leader.followers.push_back(&sequence);
+  leader.followers.insert(&sequence);
   reuse_.Advance(leader);
 }
 
@@ -299,7 +303,7 @@ void Planner::End(Sequence& sequence) {
   } else if (sequence.state != State::kWaiting) {
     return;
   } else if (sequence.leader) {
-    std::erase(sequence.leader->followers, &sequence);
+    sequence.leader->followers.erase(&sequence);
     --following_;
   } else {
     waiting_.erase(&sequence);

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "cache/cell_table.h"
 #include "compression/policy.h"
 #include "scheduler/plan/lineage.h"
@@ -57,6 +58,7 @@ struct Sequence {
     std::optional<int> stop;      // its next chunk ends here, for the state to be kept
     int64_t forecast_peak = 0;    // pages, renewed after each cut and each page's worth of tokens
     std::optional<Moment> forecast_at;
+    int forecast_holds_until = 0;  // before this position, renewing it would change nothing
   };
 
   Sequence(Rank rank, std::vector<TokenId> prompt, int max_length, std::unique_ptr<Policy> policy,
@@ -119,9 +121,9 @@ struct Sequence {
   int seat = -1;           // while it runs, its index among those that may run at once
   int steps_in_flight = 0;
 
-  Sequence* leader = nullptr;        // it waits for that one to compute their common prefix
-  std::vector<Sequence*> followers;  // those that wait for this one
-  Moment awaited;                    // the earliest that one of them wants
+  Sequence* leader = nullptr;                // it waits for that one to compute their common prefix
+  absl::flat_hash_set<Sequence*> followers;  // those that wait for this one
+  Moment awaited;                            // the earliest that one of them wants
 
   Footprint settled;  // as of its last completed step
   int64_t peak_pages = 0;

@@ -140,6 +140,21 @@ TEST(Planner, NothingIsAdmittedPastARequestThatWaitsForPages) {
   EXPECT_EQ(large.admitted_at, 20);
 }
 
+TEST(Planner, SmallRequestsThatComeLaterNeverDelayALargeOne) {
+  const auto steps_to_answer = [](int arrivals_a_step) {
+    Simulation simulation(PagesFor(1000), {32, 8, 0});
+    for (int i = 0; i < 20; ++i) simulation.Add(5, 3 + i);
+    const Job& large = simulation.Add(960, 30);  // it needs the whole pool, and many steps
+    while (large.state != Sequence::State::kEnded && simulation.steps() < 1000) {
+      for (int i = 0; i < arrivals_a_step; ++i) simulation.Add(5, 3 + i);
+      simulation.Step();
+    }
+    EXPECT_EQ(large.answer.size(), 30);
+    return simulation.steps();
+  };
+  EXPECT_EQ(steps_to_answer(10), steps_to_answer(0));
+}
+
 TEST(Planner, PriorityGoesFirstButStarvesNobody) {
   Simulation simulation(PagesFor(100), {64, 1, 0});
   const Job& patient = simulation.Add(5, 1);
@@ -190,6 +205,31 @@ TEST(Planner, RunningStreamsGetATokenInEveryStepOfAnotherPrefill) {
   simulation.Add(1000, 1, std::make_unique<Policy>(), -5);
   for (int i = 0; i < 50; ++i) simulation.Step();
   EXPECT_EQ(stream.answer.size(), 51);
+}
+
+TEST(Forecast, APromptOfManyCutsIsNotWalkedAgainAfterEach) {
+  class Counted final : public Policy {
+   public:
+    explicit Counted(int& calls) : calls_(calls) {}
+    std::optional<Cut> NextCut(int last) const override {
+      ++calls_;
+      return cuts_.NextCut(last);
+    }
+
+   private:
+    int& calls_;
+    FakePolicy cuts_{320, 32, {.quota = 29}};  // the first peak is the highest
+  };
+  constexpr int kCuts = 1000;
+  int calls = 0;
+  Simulation simulation(PagesFor(1000), {100, 1, 0});
+  const Job& job = simulation.Add(32 * kCuts, 100, std::make_unique<Counted>(calls));
+  while (job.answer.empty()) {
+    simulation.Step();
+    const int64_t peak = job.cells.pages() + simulation.planner().PromisedPages();
+    ASSERT_EQ(peak, PagesFor(job.computed < 320 ? 320 : 64)) << "at " << job.computed;
+  }
+  EXPECT_LT(calls, 10 * kCuts);
 }
 
 TEST(Forecast, APromptThatIsCutAsItGoesMayBeLargerThanThePool) {
