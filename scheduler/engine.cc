@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "model/status.h"
@@ -25,6 +26,8 @@ EngineStats IdleLoad(const StepLoop& loop) {
   loop.Measure(stats);
   return stats;
 }
+
+absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
 // Runs a StepLoop on a thread of its own. Other threads reach it through an inbox, and read the
 // load that it publishes.
@@ -42,16 +45,22 @@ class ThreadedEngine final : public Engine {
 
   absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& message,
                                    std::shared_ptr<Listener> listener) override {
+    // Places come first: a refusal then costs no tokenizing, and a long prompt does not lose its
+    // place to the short ones that overtake it.
+    const int n = std::clamp(message.n(), 1, kMaxSamples);
+    RETURN_IF_ERROR(HoldPlaces(n));
+    absl::Cleanup give_up = [this, n] {
+      const absl::MutexLock lock(mutex_);
+      held_places_ -= n;
+    };
     ASSIGN_OR_RETURN(auto samples, CreateSamples(message, ++last_id_, *served_, pool_));
     listener->OnPrompt(samples.front()->tokens);
     const RequestId id = samples.back()->id();
-    const int n = static_cast<int>(samples.size());
     const auto listeners = SampleListeners(n, std::move(listener), [this, id] { Cancel(id); });
     const absl::MutexLock lock(mutex_);
-    if (draining_) return absl::UnavailableError("the server is shutting down");
-    // What surely must wait is refused here and at once; the next plan decides on the rest.
-    const int free_seats = queued_ > 0 ? 0 : served_->capacity.planner.seats - load_.running;
-    if (waiting() + n - free_seats > served_->max_waiting) return QueueFull(served_->max_waiting);
+    std::move(give_up).Cancel();
+    held_places_ -= n;
+    if (draining_) return ShuttingDown();
     for (int i = 0; i < n; ++i) arrivals_.emplace_back(std::move(samples[i]), listeners[i]);
     unanswered_ += n;
     return id;
@@ -110,6 +119,19 @@ class ThreadedEngine final : public Engine {
     return load_.waiting + static_cast<int>(arrivals_.size());
   }
   bool awake() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return unanswered_ > 0 || draining_; }
+
+  // What surely must wait is refused here and at once; the next plan decides on the rest. Room for
+  // one sample lets all in, or under overload single requests would take each place as it opens.
+  absl::Status HoldPlaces(int samples) ABSL_LOCKS_EXCLUDED(mutex_) {
+    const absl::MutexLock lock(mutex_);
+    if (draining_) return ShuttingDown();
+    const int free_seats = queued_ > 0 ? 0 : served_->capacity.planner.seats - load_.running;
+    if (waiting() + held_places_ - free_seats >= served_->max_waiting) {
+      return QueueFull(served_->max_waiting);
+    }
+    held_places_ += samples;
+    return absl::OkStatus();
+  }
 
   void Run() try {
     while (PlanStep()) {
@@ -178,6 +200,7 @@ class ThreadedEngine final : public Engine {
   std::vector<std::pair<std::unique_ptr<Request>, std::shared_ptr<Listener>>> arrivals_
       ABSL_GUARDED_BY(mutex_);
   std::vector<RequestId> cancelled_ ABSL_GUARDED_BY(mutex_);
+  int held_places_ ABSL_GUARDED_BY(mutex_) = 0;  // for samples that are being tokenized
   int unanswered_ ABSL_GUARDED_BY(mutex_) = 0;
   EngineStats load_ ABSL_GUARDED_BY(mutex_);
   int queued_ ABSL_GUARDED_BY(mutex_) = 0;

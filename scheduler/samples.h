@@ -24,6 +24,8 @@ inline auto SampleIds(uint64_t last_id) {
   return std::views::iota(last_id - last_id % kMaxSamples, last_id + 1);
 }
 
+inline bool IsFirstSample(uint64_t id) { return id % kMaxSamples == 0; }
+
 // The listener of sample i is the result's element i; `listener` hears them all, as listener.h
 // describes. The first error calls `cancel_all`, and is reported once every sample has ended.
 std::vector<std::shared_ptr<Listener>> SampleListeners(int samples,

@@ -1,10 +1,12 @@
 #include "scheduler/step_loop.h"
 
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "compression/registry.h"
+#include "scheduler/samples.h"
 #include "spdlog/spdlog.h"
 
 namespace winnow {
@@ -28,16 +30,22 @@ void StepLoop::Fail(uint64_t id, const absl::Status& status) {
 }
 
 void StepLoop::FailAll(const absl::Status& status) {
-  while (!calls_.empty()) End(*calls_.begin()->second.request, status);
+  // Not from begin() each time, which would pass all the slots emptied so far.
+  for (auto call = calls_.begin(); call != calls_.end();) End(*(call++)->second.request, status);
 }
 
 void StepLoop::PlanStep() {
   planner_.PlanStep(planned_->plan);
-  // Only now is it known who must wait.
-  for (; !arrivals_.empty() && planner_.queued() > served_.max_waiting; arrivals_.pop_back()) {
-    const auto call = calls_.find(arrivals_.back());
-    if (call != calls_.end() && call->second.request->state == Sequence::State::kWaiting) {
+  // Only now is it known who must wait. A request's first sample decides for the rest.
+  int later_samples = 0;
+  for (const uint64_t id : std::views::reverse(arrivals_)) {
+    if (planner_.queued() - later_samples <= served_.max_waiting) break;
+    const auto call = calls_.find(id);
+    if (call == calls_.end() || call->second.request->state != Sequence::State::kWaiting) continue;
+    if (IsFirstSample(id)) {
       End(*call->second.request, QueueFull(served_.max_waiting));
+    } else {
+      ++later_samples;
     }
   }
   arrivals_.clear();

@@ -101,7 +101,7 @@ absl::Status CheckAnswerFields(const v1::GenerateRequest& request, int vocabular
 absl::StatusOr<int> ValidateSamples(const v1::GenerateRequest& request, const ServedModel& served) {
   const int samples = request.has_n() ? request.n() : 1;
   RETURN_IF_ERROR(CheckRange("n", samples, 1, kMaxSamples));
-  // Trying again later would not help.
+  // One request may overfill the queue, but not even an idle server has room for more.
   const int64_t room = int64_t{served.capacity.planner.seats} + served.max_waiting;
   RETURN_IF_ERROR(Check(samples <= room, "n",
                         absl::StrCat("at most ", room, " (--max-num-seqs plus --max-waiting)"),

@@ -77,6 +77,29 @@ def test_a_full_queue_refuses_until_it_has_room(cramped):
     assert len(cramped.generate(**tokens(10), max_tokens=2).token_ids) == 2
 
 
+def test_the_queues_last_place_is_enough_for_a_large_request(cramped):
+    blocker = cramped.block()
+    queued = [cramped.stream(**tokens(10), max_tokens=2) for _ in range(11)]
+    cramped.wait_for(running=1, waiting=11)
+    large = cramped.stream(**tokens(POOL - 20), max_tokens=2, n=8)
+    cramped.wait_for(running=1, waiting=19)
+    assert refusal(cramped.generate, **tokens(10))[0] == grpc.StatusCode.RESOURCE_EXHAUSTED
+    blocker.cancel()
+    assert [len(stream.result().token_ids) for stream in (*queued, large)] == [2] * 11 + [16]
+
+
+def test_a_full_queue_refuses_before_it_tokenizes_and_a_bad_request_keeps_no_place(cramped):
+    too_long = {"prompt": "7" * 2 * POOL}
+    for _ in range(3):
+        assert refusal(cramped.generate, **too_long, n=64)[0] == grpc.StatusCode.INVALID_ARGUMENT
+    cramped.block()
+    for _ in range(12):
+        cramped.stream(**tokens(10))
+    cramped.wait_for(running=1, waiting=12)
+    status, message = refusal(cramped.generate, **too_long)
+    assert (status, "--max-waiting is 12" in message) == (grpc.StatusCode.RESOURCE_EXHAUSTED, True)
+
+
 @pytest.mark.parametrize(
     ("priorities", "order"), [((0, 0, 0), (0, 1, 2)), ((5, 0, -5), (2, 1, 0))], ids=str
 )

@@ -79,13 +79,26 @@ def test_samples_are_accepted_or_refused_together(small):
         assert "at most 5" in message
 
         blocker = server.block()
-        # Five find too few seats. Three find enough, and only the plan finds that they must wait.
-        for n in (5, 3):
-            assert refusal(server.generate, **REQUEST, n=n)[0] == grpc.StatusCode.RESOURCE_EXHAUSTED
-            assert server.info().waiting == 0
         pair = server.stream(**REQUEST, n=2)
         server.wait_for(running=1, waiting=2)
+        for n in (1, 3):
+            assert refusal(server.generate, **REQUEST, n=n)[0] == grpc.StatusCode.RESOURCE_EXHAUSTED
+            assert server.info().waiting == 2
         blocker.cancel()
         pair.result()
         assert sorted(m.index for m in pair.messages if m.finish_reason) == [0, 1]
         server.wait_until_idle()
+
+
+def test_without_a_queue_samples_are_served_if_the_first_can_start(small):
+    with Server(small, "--kv-cache", "8MiB", "--max-num-seqs", 3, "--max-waiting", 0) as server:
+        blocker = server.block()
+        # They find seats, and only the plan finds that they must wait for pages.
+        assert refusal(server.generate, **REQUEST, n=2)[0] == grpc.StatusCode.RESOURCE_EXHAUSTED
+        assert server.info().waiting == 0
+        blocker.cancel()
+        server.wait_until_idle()
+
+        for _ in range(2):
+            server.stream(**ENDLESS, eviction={"streaming": {"budget": 16}}).wait_for_more()
+        assert len(server.generate(**REQUEST, n=3).samples) == 3
