@@ -8,6 +8,7 @@ struct ConnectionLimits {
   static ConnectionLimits FromOpenFiles();
 
   int http = 0;
+  int http_refusals = 0;  // further ones, open only to be told of the limit
   int grpc = 0;
 };
 

@@ -10,6 +10,7 @@
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/impl/service_type.h"
+#include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
@@ -73,6 +74,10 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& ad
                                    absl::ToInt64Milliseconds(max_connection_age), 1, INT_MAX)));
   }
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  // gRPC checks a message's size only once it has all of it, and does not count what it inflates.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxGrpcBufferBytes));
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   builder.RegisterService(self->service_.get());
   std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
   interceptors.push_back(std::make_unique<HoldCalls>(self->health_is_set_));

@@ -127,7 +127,7 @@ class Generation : public Reactor, public Listener {
     if (left_meanwhile) arrival->engine->Cancel(*id);
   }
 
-  // The client left, or its deadline passed.
+  // The client left or fell too far behind, or its deadline passed.
   void OnCancel() final {
     absl::ReleasableMutexLock lock(mutex_);
     cancelled_ = true;
@@ -186,9 +186,10 @@ class StreamGeneration final : public Generation<grpc::ServerWriteReactor<grpc::
 
  private:
   void Do(const Outbox::Action& action) {
+    if (std::holds_alternative<Outbox::Cancel>(action)) return OnCancel();
     if (const auto* end = std::get_if<absl::Status>(&action)) return Finish(ToGrpc(*end));
     if (const auto* message = std::get_if<const v1::GenerateResponse*>(&action)) {
-      // This cannot fail: the longest answer is far below the 2 GiB that protobuf can write.
+      // This cannot fail: what an outbox holds is far below the 2 GiB that protobuf can write.
       Serialize(**message, in_flight_);
       StartWrite(&in_flight_);
     }
@@ -267,9 +268,12 @@ class InferenceService final : public RawService {
     if (const absl::Status allowed = CheckCaller(*context); !allowed.ok()) return handle(allowed);
     Backlog::Claim claim(backlog_);
     if (const absl::Status room = claim.GrowTo(request.Length()); !room.ok()) return handle(room);
+    const bool is_small = request.Length() <= kSmallRequestBytes;
     auto task = [this, context, bytes = request, handle = std::move(handle),
                  claim = std::move(claim)]() mutable { handle(Admit(*context, bytes)); };
-    if (request.Length() <= kSmallRequestBytes) return task();
+    // The call's own buffer, which gRPC never reads again but would keep until the answer ends.
+    const_cast<grpc::ByteBuffer&>(request).Clear();
+    if (is_small) return task();
     large_requests_.Add(std::move(task));
   }
 

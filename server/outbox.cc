@@ -4,6 +4,9 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "server/request_limits.h"
+
 namespace winnow {
 
 void AppendShare(const v1::GenerateResponse& share, v1::GenerateResponse& joined) {
@@ -13,6 +16,12 @@ void AppendShare(const v1::GenerateResponse& share, v1::GenerateResponse& joined
   joined.MergeFrom(share);
   joined.set_text(std::move(text));
   joined.set_reasoning(std::move(reasoning));
+}
+
+absl::Status ReaderTooSlow() {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the stream is read too slowly: the limit is ", kMaxUnreadBytes >> 20,
+                   " MiB of unread answers; read faster, or ask for fewer logprobs or samples"));
 }
 
 void WholeResponse::Add(const v1::GenerateResponse& share) {
@@ -30,15 +39,19 @@ v1::GenerateResponse WholeResponse::Take() && {
 
 Outbox::Action Outbox::Add(const v1::GenerateResponse& share) {
   const absl::MutexLock lock(mutex_);
+  if (overflowed_) return {};
   if (!std::exchange(writing_, true)) return &share;
   Hold(share);
-  return {};
+  if (unsent_bytes_ <= kMaxUnreadBytes) return {};
+  overflowed_ = true;
+  unsent_.clear();
+  return Cancel();
 }
 
 Outbox::Action Outbox::End(absl::StatusOr<v1::GenerateResponse> last) {
   const absl::MutexLock lock(mutex_);
-  end_ = last.status();
-  if (last.ok()) Hold(*last);
+  end_ = overflowed_ ? ReaderTooSlow() : last.status();
+  if (end_->ok()) Hold(*last);
   return Next();
 }
 
@@ -49,11 +62,15 @@ Outbox::Action Outbox::Written() {
 }
 
 void Outbox::Hold(const v1::GenerateResponse& share) {
-  const auto earlier = std::ranges::find(unsent_, share.index(), &v1::GenerateResponse::index);
+  const size_t bytes = share.ByteSizeLong();
+  unsent_bytes_ += bytes;
+  const auto earlier = std::ranges::find(unsent_, share.index(),
+                                         [](const Unsent& one) { return one.shares.index(); });
   if (earlier != unsent_.end()) {
-    AppendShare(share, *earlier);
+    AppendShare(share, earlier->shares);
+    earlier->bytes += bytes;
   } else {
-    unsent_.push_back(share);
+    unsent_.push_back({share, bytes});
   }
 }
 
@@ -61,7 +78,8 @@ Outbox::Action Outbox::Next() {
   if (writing_) return {};
   if (!unsent_.empty()) {
     writing_ = true;
-    joined_ = std::move(unsent_.front());
+    joined_ = std::move(unsent_.front().shares);
+    unsent_bytes_ -= unsent_.front().bytes;
     unsent_.pop_front();
     return &joined_;
   }

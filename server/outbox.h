@@ -15,6 +15,9 @@ namespace winnow {
 // Joins the next share of an answer onto those before it.
 void AppendShare(const v1::GenerateResponse& share, v1::GenerateResponse& joined);
 
+// The end of a stream whose reader has fallen more than kMaxUnreadBytes behind.
+absl::Status ReaderTooSlow();
+
 // Joins a request's shares into the response of Generate.
 class WholeResponse {
  public:
@@ -27,13 +30,15 @@ class WholeResponse {
 };
 
 // Stands between the engine, which never waits, and a stream that takes one write at a time.
-// Shares that arrive during a write are joined, sample by sample, so a slow reader costs no more
-// memory than its answers. Any thread may call any method, and must then do what it returns.
+// Shares that arrive during a write are joined, sample by sample, up to kMaxUnreadBytes.
+// Any thread may call any method, and must then do what it returns.
 class Outbox {
  public:
-  // Nothing; a message to write, and then to call Written(); or the status to close with. A quick
-  // reader's message is the very share that was added.
-  using Action = std::variant<std::monostate, const v1::GenerateResponse*, absl::Status>;
+  // The reader is too slow: its unsent shares are dropped, and the request must be made to end.
+  struct Cancel {};
+  // Nothing; a message to write, and then to call Written(); that; or the status to close with. A
+  // quick reader's message is the very share that was added.
+  using Action = std::variant<std::monostate, const v1::GenerateResponse*, Cancel, absl::Status>;
 
   Action Add(const v1::GenerateResponse& share);
   // What came before an error is still written.
@@ -41,13 +46,20 @@ class Outbox {
   Action Written();
 
  private:
+  struct Unsent {
+    v1::GenerateResponse shares;
+    size_t bytes = 0;
+  };
+
   void Hold(const v1::GenerateResponse& share) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Action Next() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   absl::Mutex mutex_;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
-  v1::GenerateResponse joined_ ABSL_GUARDED_BY(mutex_);              // what Next() last returned
-  std::deque<v1::GenerateResponse> unsent_ ABSL_GUARDED_BY(mutex_);  // at most one a sample
+  v1::GenerateResponse joined_ ABSL_GUARDED_BY(mutex_);  // what Next() last returned
+  std::deque<Unsent> unsent_ ABSL_GUARDED_BY(mutex_);    // at most one a sample
+  size_t unsent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool overflowed_ ABSL_GUARDED_BY(mutex_) = false;
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -31,13 +31,18 @@ namespace {
 
 // Longer than a load balancer's usual minute, so that it never reuses a connection as we close it.
 constexpr time_t kKeepAliveSeconds = 75;
+constexpr size_t kKeepAliveRequests = 1'000'000;
 // For one read or write that makes no progress.
 constexpr time_t kStallSeconds = 60;
 // For a whole body, so that one that trickles cannot keep its share of the backlog.
 constexpr int kUploadMinutes = 5;
+// For any wait on a connection that is open only to be refused.
+constexpr time_t kRefusalSeconds = 5;
 
 // The connection that this thread serves. cpp-httplib does not tell its handlers.
 thread_local int this_thread_socket = -1;
+// Unless it is OK, the connection is past the limit, and its one request gets this answer.
+thread_local absl::Status this_thread_refusal;
 
 // cpp-httplib's own pool can leave a burst of connections queued behind streams.
 class ThreadPerConnection final : public httplib::TaskQueue {
@@ -45,33 +50,51 @@ class ThreadPerConnection final : public httplib::TaskQueue {
   // After `false`, the connection is closed.
   bool enqueue(std::function<void()> serve) override try {
     const absl::MutexLock lock(mutex_);
-    if (threads_ >= limit_) return Refuse(absl::StrCat(limit_, " are open, which is the limit"));
-    std::thread([this, serve = std::move(serve)] {
+    absl::Status refusal;
+    if (serving_ >= limits_.http) {
+      refusal =
+          absl::UnavailableError(absl::StrCat("too many connections: ", limits_.http,
+                                              " are open, which is the limit; try again later"));
+      WarnOnce(refusal.message());
+      if (refusing_ >= limits_.http_refusals) return false;
+    }
+    int& threads = refusal.ok() ? serving_ : refusing_;
+    std::thread([this, &threads, refusal, serve = std::move(serve)] {
+      this_thread_refusal = refusal;
       serve();
       const absl::MutexLock ending(mutex_);
-      --threads_;
+      --threads;
     }).detach();
-    ++threads_;
+    ++threads;
     return true;
   } catch (const std::system_error& error) {
-    return Refuse(absl::StrCat("no thread can be started: ", error.what()));
+    WarnOnce(absl::StrCat("no thread can be started: ", error.what()));
+    return false;
   }
 
   void shutdown() override {
-    const auto none = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return threads_ == 0; };
+    const auto none = [this]()
+                          ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return serving_ + refusing_ == 0; };
     const absl::MutexLock lock(mutex_, absl::Condition(&none));
   }
 
  private:
-  bool Refuse(std::string_view reason) {
+  void WarnOnce(std::string_view reason) {
     if (!std::exchange(warned_, true)) spdlog::warn("refusing HTTP connections: {}", reason);
-    return false;
   }
 
-  const int limit_ = ConnectionLimits::FromOpenFiles().http;
+  const ConnectionLimits limits_ = ConnectionLimits::FromOpenFiles();
   bool warned_ = false;  // the accepting thread's
   absl::Mutex mutex_;
-  int threads_ ABSL_GUARDED_BY(mutex_) = 0;
+  int serving_ ABSL_GUARDED_BY(mutex_) = 0;
+  int refusing_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+// How long this thread's connection may last.
+struct Patience {
+  size_t requests = this_thread_refusal.ok() ? kKeepAliveRequests : 1;
+  time_t idle_seconds = this_thread_refusal.ok() ? kKeepAliveSeconds : kRefusalSeconds;
+  time_t stall_seconds = this_thread_refusal.ok() ? kStallSeconds : kRefusalSeconds;
 };
 
 void Send(HttpResponse from, httplib::Response& to) {
@@ -130,7 +153,7 @@ class Httplib final : public HttpListener, private httplib::Server {
         [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
     set_tcp_nodelay(true);
     set_keep_alive_timeout(kKeepAliveSeconds);
-    set_keep_alive_max_count(1'000'000);
+    set_keep_alive_max_count(kKeepAliveRequests);
     set_read_timeout(kStallSeconds);
     set_write_timeout(kStallSeconds);
     set_payload_max_length(kMaxRequestBytes);
@@ -186,6 +209,7 @@ class Httplib final : public HttpListener, private httplib::Server {
  private:
   // Answers everything but a POST whose body is wanted.
   std::optional<HttpResponse> AnswerUnread(const httplib::Request& request) const {
+    if (!this_thread_refusal.ok()) return ErrorResponse(this_thread_refusal);
     const auto route = std::ranges::find_if(
         routes_, [&](const HttpRoute& route) { return Matches(route.path, request.path); });
     if (route == routes_.end()) {
@@ -258,9 +282,10 @@ class Httplib final : public HttpListener, private httplib::Server {
     }
     this_thread_socket = socket;
     if (access_.tls) return ServeOverTls(socket);
-    return httplib::detail::process_server_socket(
-        svr_sock_, socket, keep_alive_max_count_, keep_alive_timeout_sec_, read_timeout_sec_, 0,
-        write_timeout_sec_, 0, std::bind_front(&Httplib::ServeRequest, this));
+    const auto [requests, idle, stall] = Patience();
+    return httplib::detail::process_server_socket(svr_sock_, socket, requests, idle, stall, 0,
+                                                  stall, 0,
+                                                  std::bind_front(&Httplib::ServeRequest, this));
   }
 
   bool ServeOverTls(socket_t socket) {
@@ -270,12 +295,11 @@ class Httplib final : public HttpListener, private httplib::Server {
       httplib::tls::free_session(session);
       OPENSSL_thread_stop();  // the thread is detached, so its own end could race with exit()
     };
-    if (!httplib::tls::accept_nonblocking(session, socket, read_timeout_sec_, 0, nullptr)) {
-      return false;
-    }
+    const auto [requests, idle, stall] = Patience();
+    if (!httplib::tls::accept_nonblocking(session, socket, stall, 0, nullptr)) return false;
     const bool whole = httplib::detail::process_server_socket_ssl(
-        svr_sock_, session, socket, keep_alive_max_count_, keep_alive_timeout_sec_,
-        read_timeout_sec_, 0, write_timeout_sec_, 0, std::bind_front(&Httplib::ServeRequest, this));
+        svr_sock_, session, socket, requests, idle, stall, 0, stall, 0,
+        std::bind_front(&Httplib::ServeRequest, this));
     // The library's own goodbye would wait for the client's.
     if (whole) SSL_shutdown(static_cast<SSL*>(session));
     return whole;

@@ -4,10 +4,12 @@ import contextlib
 import json
 import resource
 import socket
+import ssl
 from urllib.parse import urlsplit
 
 import pytest
 
+import certificates
 import web
 from server import GREEDY, PAGE, TIMEOUT, Server, wait_until
 
@@ -298,22 +300,37 @@ def test_a_thousand_streams_leave_the_probes_free_and_the_next_is_refused(crampe
     assert texts == {cramped.generate(token_ids=[300], max_tokens=1, **GREEDY).text}
 
 
-def test_a_connection_past_the_limit_is_closed(small, with_128_files):
-    with Server(small, "--kv-cache", "4MiB", program=with_128_files) as server:
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_connection_past_the_limit_is_told_so(small, with_128_files, tmp_path, tls):
+    certificate, key = certificates.issue(tmp_path) if tls else (None, None)
+    flags = ("--kv-cache", "4MiB", *(("--tls-cert", certificate, "--tls-key", key) if tls else ()))
+    with Server(small, *flags, program=with_128_files, trusted=certificate) as server:
 
-        def is_served():
-            with contextlib.suppress(ConnectionError):
-                return web.call(server.url, "/health").status == 200
-            return False
+        def call(path="/health", body=None):
+            """None if the connection is closed unanswered."""
+            with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
+                return web.call(server.url, path, body, trusted=certificate)
+            return None
 
         with contextlib.ExitStack() as stack:
             for _ in range(128 * 3 // 8):
-                kept = stack.enter_context(contextlib.closing(web.send(server.url, "/health")))
+                kept = web.send(server.url, "/health", trusted=certificate)
+                stack.callback(kept.close)
                 assert json.load(kept.getresponse()) == {"status": "ok"}
-            assert not is_served()
+            for reply in (call(), call(CHAT, b" " * (8 << 20))):
+                assert_error(reply, 503, "48 are open", "limit")
+                assert (reply.headers["Retry-After"], reply.headers["Connection"]) == ("1", "close")
             assert server.generate(**HELLO, **GREEDY).usage.completion_tokens == 2
             wait_until(lambda: "48 are open" in server.output(), "the warning")
-        wait_until(is_served, "room for a connection")
+
+            # Refusals have a limit too, and give their places back.
+            address = ("127.0.0.1", urlsplit(server.url).port)
+            with contextlib.ExitStack() as silent:
+                for _ in range(8):
+                    silent.enter_context(socket.create_connection(address))
+                assert call() is None
+            assert wait_until(call, "room for a refusal").status == 503
+        wait_until(lambda: (reply := call()) and reply.status == 200, "room for a connection")
 
 
 def test_a_full_cache_is_length(cramped):

@@ -167,6 +167,13 @@ def test_a_message_that_is_too_large(server):
     assert (status, str(64 << 20) in message) == (grpc.StatusCode.RESOURCE_EXHAUSTED, True)
 
 
+@pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
+def test_a_compressed_message(server, compression):
+    request = api.TokenizeRequest(prompt="a" * 1000)
+    status, message = refusal(server.stub.Tokenize, request, TIMEOUT, compression=compression)
+    assert (status, compression.name.lower() in message) == (grpc.StatusCode.UNIMPLEMENTED, True)
+
+
 def test_a_million_empty_fields_are_refused_but_not_a_million_tokens(server):
     request = api.TokenizeRequest(messages=[{"role": "user", "parts": [""] * (1 << 20)}])
     status, message = refusal(server.stub.Tokenize, request, timeout=TIMEOUT)

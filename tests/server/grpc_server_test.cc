@@ -11,12 +11,13 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "grpcpp/create_channel.h"
+#include "grpcpp/generic/generic_stub.h"
 #include "gtest/gtest.h"
 #include "server/request_limits.h"
+#include "tests/server/scripted_engine.h"
 #include "winnow/v1/inference.grpc.pb.h"
 
 namespace winnow {
@@ -24,75 +25,6 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-
-// Submit refuses a request that names a model, and stalls on one with a context until Resume().
-class ScriptedEngine final : public Engine {
- public:
-  absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& request,
-                                   std::shared_ptr<Listener> listener) override {
-    if (!request.model().empty()) return absl::InvalidArgumentError(request.model());
-    const absl::MutexLock lock(mutex_);
-    const RequestId id = requests_.size();
-    requests_.push_back(request);
-    running_[id] = std::move(listener);
-    if (request.has_context()) mutex_.Await(absl::Condition(&resumed_));
-    return id;
-  }
-
-  void Cancel(RequestId id) override { End(id, absl::CancelledError()); }
-
-  absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::GenerateRequest& request) const override {
-    v1::TokenizeResponse response;
-    response.add_token_ids(request.prompt().size());
-    return response;
-  }
-
-  bool AddsBos() const override { return false; }
-  std::string_view TokenBytes(uint32_t /*token*/) const override { return {}; }
-  v1::GetServerInfoResponse Info() const override { return {}; }
-  EngineStats Stats() const override { return {}; }
-
-  void Drain(absl::Duration /*timeout*/) override {
-    draining.Notify();
-    AwaitIdle();
-  }
-
-  v1::GenerateRequest AwaitRequest(RequestId id) {
-    const auto arrived = [&] { return requests_.size() > id; };
-    const absl::MutexLock lock(mutex_, absl::Condition(&arrived));
-    return requests_[id];
-  }
-
-  void AwaitIdle() {
-    const auto idle = [&] { return running_.empty(); };
-    const absl::MutexLock lock(mutex_, absl::Condition(&idle));
-  }
-
-  void Resume() {
-    const absl::MutexLock lock(mutex_);
-    resumed_ = true;
-  }
-
-  void Say(RequestId id, const std::string& text) {
-    v1::GenerateResponse share;
-    share.set_text(text);
-    const absl::MutexLock lock(mutex_);
-    running_.at(id)->OnShare(share);
-  }
-
-  void End(RequestId id, absl::StatusOr<v1::GenerateResponse> last) {
-    const absl::MutexLock lock(mutex_);
-    if (auto request = running_.extract(id)) request.mapped()->OnEnd(std::move(last));
-  }
-
-  absl::Notification draining;
-
- private:
-  absl::Mutex mutex_;
-  std::vector<v1::GenerateRequest> requests_;
-  absl::flat_hash_map<RequestId, std::shared_ptr<Listener>> running_;
-  bool resumed_ = false;
-};
 
 v1::GenerateResponse Last() {
   v1::GenerateResponse last;
@@ -124,8 +56,9 @@ class LoadingServer : public testing::Test {
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetMaxReceiveMessageSize(-1);
-    stub_ = v1::InferenceService::NewStub(grpc::CreateCustomChannel(
-        server_->address().ToString(), grpc::InsecureChannelCredentials(), arguments));
+    channel_ = grpc::CreateCustomChannel(server_->address().ToString(),
+                                         grpc::InsecureChannelCredentials(), arguments);
+    stub_ = v1::InferenceService::NewStub(channel_);
   }
 
   grpc::Status Info() {
@@ -139,6 +72,7 @@ class LoadingServer : public testing::Test {
   }
 
   std::unique_ptr<GrpcServer> server_;
+  std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<v1::InferenceService::Stub> stub_;
 };
 
@@ -201,6 +135,47 @@ TEST_F(ReadyServer, AStalledReaderBlocksNothingAndLosesNothing) {
   EXPECT_TRUE(stream.ReadAll().ok());
   EXPECT_TRUE(stream.text == said + ".");
   EXPECT_LT(stream.messages, kManyShares);
+}
+
+TEST_F(ReadyServer, AReaderThatFallsTooFarBehindEndsItsRequest) {
+  Stream stream(*stub_, {});
+  engine_->AwaitRequest(0);
+  const std::string mebibyte(1 << 20, 'a');
+  size_t said = 0;
+  for (; engine_->Say(0, mebibyte); said += mebibyte.size()) ASSERT_LT(said, 4 * kMaxUnreadBytes);
+  EXPECT_GE(said, kMaxUnreadBytes);
+  const grpc::Status status = stream.ReadAll();
+  EXPECT_EQ(status.error_code(), grpc::RESOURCE_EXHAUSTED);
+  EXPECT_THAT(status.error_message(), HasSubstr("64 MiB of unread"));
+}
+
+TEST_F(ReadyServer, AMessageThatOutgrowsTheBuffersIsCutOffAsItArrives) {
+  const std::vector slices(kMaxGrpcBufferBytes * 3 / 2 >> 20, grpc::Slice(std::string(1 << 20, 0)));
+  const grpc::ByteBuffer request(slices.data(), slices.size());
+  grpc::ByteBuffer response;
+  grpc::ClientContext context;
+  std::promise<grpc::Status> ended;
+  grpc::GenericStub(channel_).UnaryCall(
+      &context, "/winnow.v1.InferenceService/Tokenize", {}, &request, &response,
+      [&](grpc::Status status) { ended.set_value(std::move(status)); });
+  const grpc::Status status = ended.get_future().get();
+  EXPECT_EQ(status.error_code(), grpc::RESOURCE_EXHAUSTED);
+  // Had it all arrived, the refusal would have given its size.
+  EXPECT_THAT(status.error_message(), HasSubstr("RST_STREAM"));
+}
+
+TEST_F(ReadyServer, RequestsThatAwaitTheirAnswersTakeNoneOfTheBuffers) {
+  v1::GenerateStreamRequest request;
+  request.set_prompt(std::string(kMaxRequestBytes / 2, 'a'));
+  std::deque<Stream> streams;
+  for (size_t i = 0; i < kMaxGrpcBufferBytes / request.prompt().size() + 2; ++i) {
+    streams.emplace_back(*stub_, request);
+    engine_->AwaitRequest(i);
+  }
+  for (size_t i = 0; i < streams.size(); ++i) {
+    engine_->End(i, Last());
+    EXPECT_TRUE(streams[i].ReadAll().ok());
+  }
 }
 
 TEST_F(ReadyServer, UnknownEvictionFieldsReachTheEngine) {

@@ -5,6 +5,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "server/request_limits.h"
 
 namespace winnow {
 namespace {
@@ -23,7 +24,7 @@ std::string Describe(const Outbox::Action& action) {
     return "write " + (*message)->text();
   }
   if (const auto* end = std::get_if<absl::Status>(&action)) return "close " + end->ToString();
-  return "wait";
+  return std::holds_alternative<Outbox::Cancel>(action) ? "cancel" : "wait";
 }
 
 TEST(AppendShare, JoinsTextsAndListsAndKeepsTheTotals) {
@@ -86,6 +87,21 @@ TEST(Outbox, WritesWhatCameBeforeAnError) {
   EXPECT_EQ(Describe(outbox.End(absl::UnavailableError("drained"))), "wait");
   EXPECT_EQ(Describe(outbox.Written()), "write b");
   EXPECT_EQ(Describe(outbox.Written()), "close UNAVAILABLE: drained");
+}
+
+TEST(Outbox, OnlyWhatIsUnsentCountsAgainstItsLimit) {
+  const v1::GenerateResponse half = Share(std::string(kMaxUnreadBytes / 2, 'x'), 1);
+  Outbox outbox;
+  EXPECT_EQ(Describe(outbox.Add(Share("a", 1))), "write a");
+  EXPECT_EQ(Describe(outbox.Add(half)), "wait");
+  EXPECT_TRUE(Describe(outbox.Written()).starts_with("write x"));
+  EXPECT_EQ(Describe(outbox.Add(half)), "wait");
+  EXPECT_EQ(Describe(outbox.Add(half)), "cancel");
+
+  // The request may finish before the cancellation reaches it, but its answer has a gap.
+  EXPECT_EQ(Describe(outbox.Written()), "wait");
+  EXPECT_EQ(Describe(outbox.Add(Share("b", 2))), "wait");
+  EXPECT_EQ(Describe(outbox.End(Share("c", 3))), "close " + ReaderTooSlow().ToString());
 }
 
 TEST(Outbox, ARefusalClosesAtOnce) {

@@ -7,6 +7,7 @@
 #include "model/status.h"
 #include "server/http/doorbell.h"
 #include "server/outbox.h"
+#include "server/request_limits.h"
 
 namespace winnow {
 
@@ -17,6 +18,11 @@ class Batch::Inbox {
 
   void Add(int choice, const v1::GenerateResponse& share, bool ends_prompt) {
     absl::ReleasableMutexLock lock(mutex_);
+    if (end_) return;
+    if (rung_ && (late_bytes_ += share.ByteSizeLong()) > kMaxUnreadBytes) {
+      end_ = ReaderTooSlow();
+      return unread_.clear();
+    }
     const bool urgent = streaming_ && IsWorthSending(share);
     AppendShare(share, unread_[choice]);
     if (ends_prompt && --running_ == 0 && !end_) end_ = absl::OkStatus();
@@ -36,6 +42,7 @@ class Batch::Inbox {
     if (absl::Status woken = doorbell_.Wait(socket); !woken.ok()) return {.end = std::move(woken)};
     const absl::MutexLock lock(mutex_);
     rung_ = false;
+    late_bytes_ = 0;
     News news = {.end = end_};
     for (auto share = unread_.begin(); share != unread_.end();) {
       const auto current = share++;
@@ -57,6 +64,7 @@ class Batch::Inbox {
   int running_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Status> end_ ABSL_GUARDED_BY(mutex_);
   bool rung_ ABSL_GUARDED_BY(mutex_) = false;
+  size_t late_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // added since the reader was rung
 };
 
 class Batch::PromptListener final : public Listener {

@@ -17,7 +17,7 @@ namespace winnow {
 class Batch {
  public:
   // By choice, which is prompt × samples + sample. Shares that came since the last look are joined,
-  // so a slow reader costs no more memory than its answer.
+  // for a stream up to kMaxUnreadBytes.
   using Shares = std::map<int, v1::GenerateResponse>;
 
   struct News {

@@ -1,0 +1,65 @@
+#include "server/http/openai/batch.h"
+
+#include <memory>
+#include <string>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "server/request_limits.h"
+#include "tests/server/scripted_engine.h"
+
+namespace winnow {
+namespace {
+
+class HttpBatch : public testing::Test {
+ protected:
+  void Start(bool stream) {
+    call_.stream = stream;
+    call_.prompts.resize(1);
+    batch_ = std::make_unique<Batch>(engine_, call_, /*socket=*/-1);
+    ASSERT_TRUE(batch_->Submit().ok());
+  }
+
+  void Say(size_t bytes) {
+    const std::string mebibyte(1 << 20, 'a');
+    for (size_t i = 0; i < bytes >> 20; ++i) ASSERT_TRUE(engine_->Say(0, mebibyte));
+  }
+
+  std::shared_ptr<ScriptedEngine> engine_ = std::make_shared<ScriptedEngine>();
+  OpenAiCall call_;
+  std::unique_ptr<Batch> batch_;
+};
+
+TEST_F(HttpBatch, AReaderThatCatchesUpLosesNothing) {
+  Start(/*stream=*/true);
+  for (int i = 0; i < 2; ++i) {
+    Say(kMaxUnreadBytes * 3 / 4);
+    const Batch::News news = batch_->Await();
+    EXPECT_FALSE(news.end);
+    EXPECT_EQ(news.shares.at(0).text().size(), kMaxUnreadBytes * 3 / 4);
+  }
+}
+
+TEST_F(HttpBatch, AReaderThatFallsTooFarBehindEndsItsRequest) {
+  Start(/*stream=*/true);
+  Say(kMaxUnreadBytes * 5 / 4);
+  const Batch::News news = batch_->Await();
+  EXPECT_TRUE(news.shares.empty());
+  ASSERT_TRUE(news.end);
+  EXPECT_TRUE(absl::IsResourceExhausted(*news.end));
+  EXPECT_THAT(news.end->message(), testing::HasSubstr("64 MiB of unread"));
+  batch_.reset();
+  EXPECT_FALSE(engine_->Say(0, "a"));
+}
+
+TEST_F(HttpBatch, AnAnswerThatIsNotStreamedMayBeLarger) {
+  Start(/*stream=*/false);
+  Say(kMaxUnreadBytes * 5 / 4);
+  engine_->End(0, v1::GenerateResponse());
+  const Batch::News news = batch_->Await();
+  EXPECT_EQ(news.end, absl::OkStatus());
+  EXPECT_EQ(news.shares.at(0).text().size(), kMaxUnreadBytes * 5 / 4);
+}
+
+}  // namespace
+}  // namespace winnow
