@@ -9,8 +9,9 @@ import huggingface_hub
 sys.path.append(str(Path(__file__).resolve().parents[1] / "reference"))
 
 from server import GREEDY, Server, api, run
+from web import Scrape
 
-__all__ = ["GREEDY", "PATIENCE", "TOKEN_BYTES", "api", "bench", "serve"]
+__all__ = ["GREEDY", "PATIENCE", "TOKEN_BYTES", "Scrape", "api", "bench", "serve"]
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TOKEN_BYTES = 40960

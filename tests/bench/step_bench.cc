@@ -4,8 +4,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <vector>
 
@@ -13,6 +11,7 @@
 #include "scheduler/samples.h"
 #include "scheduler/step_loop.h"
 #include "spdlog/spdlog.h"
+#include "tests/bench/idle_model.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;
@@ -31,76 +30,6 @@ namespace winnow {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-Clock::time_point tables_sent;  // in the last step
-
-// It stages what it is sent, as a GPU's queue must, and computes nothing.
-class IdleKernels final : public Kernels {
- public:
-  std::string Name() const override { return "idle"; }
-  bool IsHost() const override { return false; }
-  void* Allocate(size_t) override { return staged_.data(); }
-  Lease Borrow(size_t) override { return {Lease(), staged_.data()}; }
-  void Upload(const void* host, size_t bytes, void*) override {
-    std::copy_n(static_cast<const std::byte*>(host), std::min(bytes, staged_.size()),
-                staged_.data());
-  }
-  void Apply(std::span<const Patch> all) override {
-    Upload(all.data(), all.size_bytes(), nullptr);
-    tables_sent = Clock::now();
-  }
-  void Download(const void*, size_t, void*) override {}
-  void Move(const void*, size_t, void*) override {}
-  Ticket Mark() override { return 0; }
-  void Await(Ticket) override {}
-  void Time(const std::function<void()>& work, double&) override { work(); }
-  void Bind(const Heads&, std::span<const Segment> segments, int) override {
-    Upload(segments.data(), segments.size_bytes(), nullptr);
-  }
-  void FeedTokens(std::span<uint32_t>, const uint32_t*) override {}
-  void ComputeRotations(std::span<const Segment>, const Frequencies&, float*) override {}
-  Matrix PackMatrix(const Matrix& host) override { return host; }
-  void Embed(const Matrix&, std::span<const uint32_t>, float*) override {}
-  void Multiply(const Matrix&, const float*, int, Epilogue, float*) override {}
-  void RmsNorm(const float*, int, int, const float*, float, float*) override {}
-  void RotateAndStore(const LayerBatch&, const StoreArgs&) override {}
-  void Attend(const LayerBatch&, float*) override {}
-  void ScoreRkv(const CacheView&, int, int, float) override {}
-  void ScoreWindow(const CacheView&, int, int) override {}
-  void ScoreReconstruction(const LayerBatch&, const Segment&, const ReconstructionArgs&) override {}
-  void Evict(const CacheView&, const Candidates& candidates, const Selection& selection,
-             std::span<int32_t> lengths) override {
-    std::ranges::fill(lengths, selection.quota + candidates.spared_last);
-  }
-  void CopyPages(const PagePool&, std::span<const PageCopy>, bool) override {}
-  std::unique_ptr<Parcel> SwapOut(const SwapSet&) override { return nullptr; }
-  void SwapIn(std::unique_ptr<Parcel>, const SwapSet&) override {}
-  void CountHolders(const PagePool&, const Cells&, std::span<int32_t>) override {}
-  void ReadLogits(std::span<LogitsRow> rows, int, int) override {
-    for (LogitsRow& row : rows) row.token = 'a';
-  }
-
- private:
-  std::vector<std::byte> staged_ = std::vector<std::byte>(size_t{16} << 20);
-};
-
-class Deaf final : public Listener {
-  void OnShare(const v1::GenerateResponse&) override {}
-  void OnEnd(absl::StatusOr<v1::GenerateResponse>) override {}
-};
-
-Model LoadShape() {
-  const std::filesystem::path folder = std::filesystem::temp_directory_path() / "winnow-step-bench";
-  std::filesystem::create_directories(folder);
-  std::ofstream(folder / "config.json") << R"({
-    "architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "num_hidden_layers": 36,
-    "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "hidden_size": 8,
-    "intermediate_size": 8, "vocab_size": 300, "max_position_embeddings": 40960,
-    "rms_norm_eps": 1e-6, "rope_theta": 1e6})";
-  Model model = Model::Load({.model = folder, .dummy_weights = true, .device = "cpu"}).value();
-  std::filesystem::remove_all(folder);
-  model.device.kernels = std::make_unique<IdleKernels>();
-  return model;
-}
 
 void Measure(ServedModel& served, int requests) {
   constexpr int kStepTokens = 4096;
@@ -136,7 +65,7 @@ void Measure(ServedModel& served, int requests) {
     loop.PlanStep();
     loop.Measure(stats);
     loop.RunStep();
-    planning += tables_sent - start;
+    planning += IdleKernels::tables_sent - start;
     whole += Clock::now() - start;
   }
   std::cout << absl::StreamFormat(
@@ -151,6 +80,7 @@ void Measure(ServedModel& served, int requests) {
 
 int main() {
   spdlog::set_level(spdlog::level::err);
-  winnow::ServedModel served{.model = winnow::LoadShape(), .max_waiting = 1024, .overlap = true};
+  winnow::ServedModel served{
+      .model = winnow::LoadIdleModel(), .max_waiting = 1024, .overlap = true};
   for (const int requests : {1, 64, 512}) winnow::Measure(served, requests);
 }

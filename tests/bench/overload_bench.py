@@ -1,0 +1,135 @@
+"""Ten times the requests that a server can finish: its refusals, its throughput, and large requests.
+
+usage: ./dev python tests/bench/overload_bench.py [SECONDS_A_PHASE]
+
+The peak and the overload take turns, since the machine drifts. `winnow bench` cannot make this
+load: it stops at the first refusal.
+"""
+
+import contextlib
+import random
+import statistics
+import sys
+import threading
+import time
+
+import grpc
+
+from default_model import GREEDY, PATIENCE, TOKEN_BYTES, Scrape, api, serve
+
+SEATS = QUEUE = 16
+POOL = 1024  # Tokens.
+PROMPT, ANSWERS = 8, range(8, 25)
+LARGE = {"a prompt of 3/4 of the pool": (3 * POOL // 4, 1), "n = 16": (PROMPT, 16)}
+SETTLING = 5  # Seconds.
+FULL = grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def request(prompt_tokens=PROMPT, n=1):
+    prompt = random.choices(range(300, 30000), k=prompt_tokens)
+    return api.GenerateRequest(token_ids=prompt, max_tokens=random.choice(ANSWERS), n=n, **GREEDY)
+
+
+class Load:
+    """Small requests: Poisson arrivals at `rate`, or without one, enough to fill every seat."""
+
+    def __init__(self, server):
+        self.server = server
+        self.rate = None
+        self.refusals = []  # The seconds that each took.
+        self.waits = []  # The seconds that each served request spent in the queue.
+        self.failures = []
+        self._open = set()
+        self._stop = threading.Event()
+
+    def _send(self):
+        sent = time.monotonic()
+        call = self.server.stub.Generate.future(request(), timeout=PATIENCE)
+        self._open.add(call)
+
+        def note(_):
+            if call.code() == grpc.StatusCode.OK:
+                self.waits.append(call.result().timing.queue_seconds)
+            elif call.code() == FULL:
+                self.refusals.append(time.monotonic() - sent)
+            elif not call.cancelled():
+                self.failures.append(call.details())
+            self._open.discard(call)
+
+        call.add_done_callback(note)
+
+    def _run(self):
+        due = time.monotonic()
+        while not self._stop.wait(due - time.monotonic()):
+            if rate := self.rate:
+                self._send()
+                due += random.expovariate(rate)
+            else:
+                for _ in range(SEATS + QUEUE // 2 - len(self._open)):
+                    self._send()
+                due += 0.1
+
+    @contextlib.contextmanager
+    def running(self):
+        sender = threading.Thread(target=self._run)
+        sender.start()
+        try:
+            yield self
+        finally:
+            self._stop.set()
+            sender.join()
+            for call in list(self._open):
+                call.cancel()
+        assert not self.failures, self.failures[0]
+
+
+def throughput(server, seconds):
+    """Output tokens a second."""
+    before, start = Scrape(server.url)("generation_tokens_total"), time.monotonic()
+    time.sleep(seconds)
+    return (Scrape(server.url)("generation_tokens_total") - before) / (time.monotonic() - start)
+
+
+def insist(server, large, rate):
+    """Tries as often as a tenth of the small requests. Returns the tries and the answer's timing."""
+    for tries in range(1, 201):
+        try:
+            return tries, server.stub.Generate(large, timeout=PATIENCE).timing
+        except grpc.RpcError as error:
+            assert error.code() == FULL, error.details()
+            time.sleep(random.expovariate(rate / 10))
+    raise AssertionError("the large request was starved")
+
+
+def main(seconds):
+    flags = ("--max-num-seqs", SEATS, "--max-waiting", QUEUE, "--kv-cache", POOL * TOKEN_BYTES)
+    with serve(*flags) as server, Load(server).running() as load:
+        time.sleep(SETTLING)
+        peaks = [throughput(server, seconds)]
+        rate = 10 * peaks[0] / statistics.mean(ANSWERS)
+        overloads = []
+        for each, results in ((rate, overloads), (None, peaks), (rate, overloads)):
+            load.rate = each
+            time.sleep(SETTLING / 2)
+            results.append(throughput(server, seconds))
+        refusals, wait = sorted(load.refusals), statistics.median(load.waits[-2 * QUEUE :])
+        print(
+            f"Peak: {peaks[0]:.1f} and {peaks[1]:.1f} output tokens a second\n"
+            f"At {rate:.0f} requests a second: {overloads[0]:.1f} and {overloads[1]:.1f},"
+            f" {sum(overloads) / sum(peaks):.0%} of the peak\n"
+            f"{len(refusals)} refusals: median {1e3 * statistics.median(refusals):.1f} ms,"
+            f" p99 {1e3 * refusals[len(refusals) * 99 // 100]:.1f}, at most {1e3 * refusals[-1]:.1f}\n"
+            f"A small request waits {wait:.1f} s in the queue",
+            flush=True,
+        )
+        for name, shape in LARGE.items():
+            tries, timing = insist(server, request(*shape), rate)
+            print(
+                f"{name}: let in at try {tries}, waited {timing.queue_seconds:.1f} s,"
+                f" answered after {timing.total_seconds:.1f} s",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]) if len(sys.argv) > 1 else 20)
