@@ -2,22 +2,20 @@
 
 #include "absl/strings/str_cat.h"
 #include "model/checkpoint/file_io.h"
+#include "model/checkpoint/json_faults.h"
 #include "model/status.h"
 
 namespace winnow {
 
 absl::StatusOr<nlohmann::json> ParseJsonObject(std::string_view text, std::string_view name) {
+  RETURN_IF_ERROR(CheckJsonDepth(text, name));
   try {
     nlohmann::json value = nlohmann::json::parse(text);
     if (value.is_object()) return value;
     return absl::InvalidArgumentError(
         absl::StrCat(name, " must be a JSON object, not ", value.type_name()));
   } catch (const nlohmann::json::exception& error) {
-    // Trim the exception's id, and its quotation of the input, which can be of any length.
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find(' ') + 1);
-    reason = reason.substr(0, reason.find("; last read"));
-    return absl::InvalidArgumentError(absl::StrCat(name, " is not valid JSON: ", reason));
+    return absl::InvalidArgumentError(absl::StrCat(name, " is not valid JSON: ", JsonFault(error)));
   }
 }
 

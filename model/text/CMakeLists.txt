@@ -19,6 +19,7 @@ winnow_library(
           jinja/to_json.cc
           jinja/traced_text.cc
           jinja/value.cc
+          jinja/work.cc
           prompt_builder.cc
           splitter.cc
           stop_filter.cc

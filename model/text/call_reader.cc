@@ -68,7 +68,11 @@ bool CallReader::ReadObject(char byte, Share& share) {
   if (byte == '<') return false;
   scan_.in_string = byte == '"';
   if (byte == '{' || byte == '[') {
-    if (++scan_.depth == 2) scan_.inner_begin = held_.size() - 1;
+    if (++scan_.depth == 2) {
+      // A call has one, its arguments. A repeated key could hide another from the parser.
+      if (scan_.inner_end > 0) return false;
+      scan_.inner_begin = held_.size() - 1;
+    }
   } else if (byte == '}' || byte == ']') {
     if (--scan_.depth == 1) scan_.inner_end = held_.size();
   }

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "model/checkpoint/file_io.h"
+#include "model/checkpoint/json_faults.h"
 #include "model/status.h"
 #include "model/text/chat_variables.h"
 
@@ -35,6 +36,7 @@ std::optional<Json> ParseObject(std::string_view text) {
 
 absl::StatusOr<Json> ReadOptionalObject(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadOptionalFile(path));
+  RETURN_IF_ERROR(CheckJsonDepth(text, path.string()));
   std::optional<Json> json = ParseObject(text);
   if (!json) return Error(path.string(), " is not a JSON object; fetch the checkpoint again");
   return *std::move(json);
@@ -123,6 +125,7 @@ absl::StatusOr<ChatTemplate> ChatTemplate::Load(const std::filesystem::path& fol
                                {"add_generation_prompt", Value::Bool(true)}};
   AddSpecialTokens(config, defaults);
   AddSpecialTokens(tokens, defaults);
+  RETURN_IF_ERROR(CheckJsonDepth(default_kwargs_json, "--default-chat-template-kwargs"));
   const std::optional<Json> kwargs = ParseObject(default_kwargs_json);
   if (!kwargs || kwargs->contains("messages")) {
     return Error("--default-chat-template-kwargs must be a JSON object of template arguments, ",

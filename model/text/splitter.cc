@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
@@ -18,6 +19,12 @@ std::string ErrorText(int code) {
   std::array<PCRE2_UCHAR, 256> text{};
   pcre2_get_error_message(code, text.data(), text.size());
   return reinterpret_cast<const char*>(text.data());
+}
+
+// A sound pattern backtracks a few times over a run of blanks or letters, which may be the whole
+// piece. An unsound one would take hours over a short word.
+uint32_t MatchLimit(std::string_view piece) {
+  return std::min<size_t>(100'000 + 64 * piece.size(), std::numeric_limits<uint32_t>::max());
 }
 
 }  // namespace
@@ -49,12 +56,11 @@ absl::StatusOr<std::vector<std::string_view>> Splitter::Split(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> context(
       pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  // A run of blanks is backtracked over once, and may be longer than the default limit.
-  pcre2_set_match_limit(context.get(), std::numeric_limits<uint32_t>::max());
   const PCRE2_SIZE* range = pcre2_get_ovector_pointer(match.get());
 
   std::vector<std::string_view> result;
   for (const std::string_view piece : pieces) {
+    pcre2_set_match_limit(context.get(), MatchLimit(piece));
     size_t done = 0;
     while (done < piece.size()) {
       const int found =

@@ -1,5 +1,6 @@
 #include "model/text/tokenizer_steps.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -9,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "model/checkpoint/json_faults.h"
 #include "model/status.h"
 #include "model/text/unicode.h"
 
@@ -49,6 +51,12 @@ absl::Status Unsupported(const Words&... what) {
 
 std::string_view Text(const Json& value) { return value.get_ref<const std::string&>(); }
 
+// Like Text, it throws for another type. The library's own conversion would take 1.5 and 1e300.
+int64_t Id(const Json& value) {
+  if (!value.is_number_unsigned()) return value.get_ref<const int64_t&>();
+  return static_cast<int64_t>(std::min<uint64_t>(value.get<uint64_t>(), INT64_MAX));
+}
+
 bool IsSet(const Json& object, const char* option) {
   const Json value = object.value(option, Json());
   return !value.is_null() && value != false && value != 0 &&
@@ -70,7 +78,7 @@ class Tables {
     if (!in_model_ || depth < 3) return true;
     if (member_ == "vocab") {
       if (event == key) vocabulary.emplace_back(Text(parsed), -1);
-      if (event == value && !vocabulary.empty()) parsed.get_to(vocabulary.back().second);
+      if (event == value && !vocabulary.empty()) vocabulary.back().second = Id(parsed);
       return false;
     }
     if (member_ != "merges") return true;
@@ -163,6 +171,11 @@ absl::Status ReadModel(const Json& model, const Tables& tables, TokenizerSteps& 
   steps.bpe = Bpe(IsSet(model, "ignore_merges"));
   steps.bpe.Reserve(tables.vocabulary.size(), sides.size() / 2);
   for (const auto& [spelling, number] : tables.vocabulary) {
+    // Bpe tells by a symbol's id that it has changed.
+    if (number >= 0 && number < std::ssize(steps.bytes) && !steps.bytes[number].empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("two tokens of its vocab have the id ", number));
+    }
     const std::optional<std::string> bytes = SpelledBytes(spelling);
     ASSIGN_OR_RETURN(const TokenId id, DefineToken(number, bytes.value_or(spelling), steps));
     if (bytes) steps.bpe.AddToken(*bytes, id);
@@ -188,7 +201,7 @@ absl::Status ReadAddedTokens(const Json& root, TokenizerSteps& steps) {
     for (const char* option : {"single_word", "lstrip", "rstrip"}) {
       if (IsSet(token, option)) return Unsupported("the added token ", content, " with ", option);
     }
-    ASSIGN_OR_RETURN(const TokenId id, DefineToken(token.at("id").get<int64_t>(),
+    ASSIGN_OR_RETURN(const TokenId id, DefineToken(Id(token.at("id")),
                                                    SpelledBytes(content).value_or(content), steps));
     if (IsSet(token, "special")) steps.special.insert(id);
     if (!IsSet(token, "normalized")) {
@@ -211,9 +224,10 @@ absl::Status ReadPostProcessor(const Json& root, TokenizerSteps& steps) {
       after_text = piece.contains("Sequence");
       if (after_text) continue;
       const std::string_view name = Text(piece.at("SpecialToken").at("id"));
-      for (const Json& id : step.at("special_tokens").at(name).at("ids")) {
-        if (id < 0 || id >= steps.bytes.size()) return Unsupported("the BOS id ", id.dump());
-        steps.bos.push_back(id.get<TokenId>());
+      for (const Json& number : step.at("special_tokens").at(name).at("ids")) {
+        const int64_t id = Id(number);
+        if (id < 0 || id >= std::ssize(steps.bytes)) return Unsupported("the BOS id ", id);
+        steps.bos.push_back(static_cast<TokenId>(id));
       }
     }
   }
@@ -223,6 +237,7 @@ absl::Status ReadPostProcessor(const Json& root, TokenizerSteps& steps) {
 }  // namespace
 
 absl::StatusOr<TokenizerSteps> ReadTokenizerSteps(std::string_view json) {
+  RETURN_IF_ERROR(CheckJsonDepth(json, "it"));
   try {
     Tables tables;
     const Json root = Json::parse(json, std::ref(tables));
@@ -235,7 +250,7 @@ absl::StatusOr<TokenizerSteps> ReadTokenizerSteps(std::string_view json) {
     RETURN_IF_ERROR(ReadPostProcessor(root, steps));
     return steps;
   } catch (const Json::exception& error) {
-    return absl::InvalidArgumentError(absl::StrCat("it is malformed: ", error.what()));
+    return absl::InvalidArgumentError(absl::StrCat("it is malformed: ", JsonFault(error)));
   }
 }
 

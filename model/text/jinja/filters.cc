@@ -72,10 +72,13 @@ absl::StatusOr<Value> Select(const Value& subject, const Call& call) {
 }
 
 absl::StatusOr<Value> FromItems(const Value& subject, std::string_view name) {
-  ASSIGN_OR_RETURN(List items, subject.Items());
-  if (name == "list") return Value::FromList(std::move(items));
-  if (items.empty()) return Value();
-  return name == "first" ? items.front() : items.back();
+  if (!subject.is(Kind::kList)) {
+    ASSIGN_OR_RETURN(List items, subject.Items());
+    return FromItems(Value::FromList(std::move(items)), name);
+  }
+  if (name == "list") return subject;
+  if (subject.list().empty()) return Value();
+  return name == "first" ? subject.list().front() : subject.list().back();
 }
 
 }  // namespace

@@ -165,9 +165,11 @@ class Lexer {
       Take(1);
       text += kMeanings[index];
     } else if (const size_t width = kHexLetters.find(letter); width != kNowhere) {
+      const std::string_view digits = Take(1 + (size_t{2} << width)).substr(1);
       uint32_t character = 0;
-      if (!absl::SimpleHexAtoi(Take(1 + (size_t{2} << width)).substr(1), &character) ||
-          character > 0x10FFFF || (character >= 0xD800 && character < 0xE000)) {
+      if (!std::ranges::all_of(digits, absl::ascii_isxdigit) ||
+          !absl::SimpleHexAtoi(digits, &character) || character > 0x10FFFF ||
+          (character >= 0xD800 && character < 0xE000)) {
         return Error("an escape names no character");
       }
       AppendCharacter(static_cast<int32_t>(character), text);

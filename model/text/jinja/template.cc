@@ -11,14 +11,10 @@
 #include "model/status.h"
 #include "model/text/jinja/builtins.h"
 #include "model/text/jinja/operators.h"
+#include "model/text/jinja/work.h"
 
 namespace winnow::jinja {
 namespace {
-
-// A step is one expression, one item made or gone over, or kBytesPerStep of text made. Real
-// templates take about a hundred for each message.
-constexpr size_t kMaxSteps = 10'000'000;
-constexpr size_t kBytesPerStep = 256;
 
 Value LoopVariable(const List& items, int64_t index) {
   const int64_t size = std::ssize(items);
@@ -90,7 +86,9 @@ absl::StatusOr<Value> Apply(const Expression& expression, List values) {
 
 class Renderer {
  public:
-  explicit Renderer(Variables variables) { scopes_.push_back(std::move(variables)); }
+  Renderer(Variables variables, size_t max_steps) : max_steps_(max_steps) {
+    scopes_.push_back(std::move(variables));
+  }
 
   absl::StatusOr<TracedText> Render(const Block& block) && {
     if (const absl::Status status = Run(block).status(); !status.ok()) {
@@ -210,6 +208,7 @@ class Renderer {
     for (const Expression& operand : operands) {
       ASSIGN_OR_RETURN(values.emplace_back(), Evaluate(operand));
     }
+    RETURN_IF_ERROR(Spend(StepsToRead(expression, values)));
     ASSIGN_OR_RETURN(Value result, Apply(expression, std::move(values)));
     if (kind != kMember) RETURN_IF_ERROR(PayFor(result));
     return result;
@@ -223,9 +222,10 @@ class Renderer {
 
   absl::Status Spend(size_t steps) {
     steps_ += steps;
-    return steps_ <= kMaxSteps ? absl::OkStatus() : Error("it takes over ", kMaxSteps, " steps");
+    return steps_ <= max_steps_ ? absl::OkStatus() : Error("it takes over ", max_steps_, " steps");
   }
 
+  size_t max_steps_;
   std::vector<Variables> scopes_;
   TracedText output_;
   size_t printed_bytes_ = 0;
@@ -240,8 +240,8 @@ absl::StatusOr<Template> Template::Parse(std::string_view source) {
   return Template(std::move(block));
 }
 
-absl::StatusOr<TracedText> Template::Render(Variables variables) const {
-  return Renderer(std::move(variables)).Render(block_);
+absl::StatusOr<TracedText> Template::Render(Variables variables, size_t max_steps) const {
+  return Renderer(std::move(variables), max_steps).Render(block_);
 }
 
 }  // namespace winnow::jinja

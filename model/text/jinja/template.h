@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string_view>
 #include <utility>
 
@@ -15,10 +16,14 @@ namespace winnow::jinja {
 // is parsed; an unknown filter, test, method or function when it is reached.
 class Template {
  public:
+  // A step is one expression, one item made or gone over, or a few lines of text made or read. Real
+  // templates take about a hundred for each message.
+  static constexpr size_t kMaxSteps = 10'000'000;
+
   static absl::StatusOr<Template> Parse(std::string_view source);
 
   // Bounded in steps, nesting and size. Strings must be valid UTF-8. Any thread may call it.
-  absl::StatusOr<TracedText> Render(Variables variables) const;
+  absl::StatusOr<TracedText> Render(Variables variables, size_t max_steps = kMaxSteps) const;
 
  private:
   explicit Template(Block block) : block_(std::move(block)) {}

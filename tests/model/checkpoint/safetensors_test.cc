@@ -107,6 +107,7 @@ TEST_F(SafetensorsTest, RefusesBadEntries) {
       {R"({"dtype": 32, "shape": [2], "data_offsets": [0, 8]})", "malformed"},
       {"null", "malformed"},
       {"{", "not valid JSON"},
+      {std::string(1000, '[') + std::string(1000, ']'), "nested over"},
       {R"({"dtype": "F32", "shape": [1], "data_offsets": [0, 4]})", "gaps"},
       {R"({"dtype": "F32", "shape": [2], "data_offsets": [0, 8]},
           "b": {"dtype": "F32", "shape": [1], "data_offsets": [4, 8]})",

@@ -125,5 +125,18 @@ TEST(CallReader, LosesNothingOfARandomTextWithoutACall) {
   EXPECT_GT(with_calls, 50);
 }
 
+TEST(CallReader, ARepeatedKeyCannotStandInForTheArguments) {
+  const std::string text = Tagged(R"({"arguments": {"a": 1}, "name": {"b": 2}, "name": "f"})");
+  EXPECT_EQ(Qwen(text), text);
+}
+
+TEST(CallReader, QuotedArgumentsAreJsonFromFirstByteToLast) {
+  for (const char* arguments : {R"({}\u0000 and more)", R"(\ufeff{})"}) {
+    const std::string text =
+        Tagged(absl::StrCat(R"({"name": "f", "arguments": ")", arguments, "\"}"));
+    EXPECT_EQ(Qwen(text), text);
+  }
+}
+
 }  // namespace
 }  // namespace winnow

@@ -97,6 +97,7 @@ TEST(Jinja, NamesWhatItRefuses) {
       {"{{ 'a }}", "string is not closed"},
       {"{# a", "comment is not closed"},
       {"{{ '\\ud800' }}", "escape"},
+      {"{{ '\\u0x41' }}", "escape"},
       {"\xFF", "UTF-8"},
   };
   for (const auto& [source, named] : cases) EXPECT_THAT(Failure(source), HasSubstr(named));
@@ -135,6 +136,28 @@ TEST(Jinja, BoundsValuesStepsAndOutput) {
   EXPECT_THAT(repeated("{{ range(2000000) }}"), HasSubstr("over the limit"));
   EXPECT_THAT(repeated("{% for j in range(100000) %}{% endfor %}"), HasSubstr("steps"));
   EXPECT_THAT(repeated(std::string(200000, 'a')), HasSubstr("the output is over"));
+}
+
+TEST(Jinja, CountsWhatIsReadAsSteps) {
+  Dict members;
+  for (int i = 0; i < 10'000; ++i) members.emplace_back(Value::Integer(i), Value::None());
+  const Variables variables = {{"text", Value::String(std::string(100'000, ' '))},
+                               {"list", Value::FromList(List(10'000, Value::Integer(0)))},
+                               {"dict", Value::FromDict(members)}};
+  const auto outcome = [&](std::string_view expression) {
+    const Template parsed = Template::Parse(absl::StrCat("{% set v = ", expression, " %}")).value();
+    return parsed.Render(variables, /*max_steps=*/100).status().ToString();
+  };
+  for (const char* slow :
+       {"text | length", "text[0]", "text[:1]", "text | first", "text | trim", "'a' in text",
+        "text == text", "text is eq text", "1 in list", "list | select", "list | join", "dict.key",
+        "dict.get('key')", "'key' in dict", "{text: 1, text: 2}"}) {
+    EXPECT_THAT(outcome(slow), HasSubstr("over 100 steps")) << slow;
+  }
+  for (const char* quick : {"list | length", "list[-1]", "list | last", "text is string",
+                            "text == 'a'", "dict | default(1)"}) {
+    EXPECT_EQ(outcome(quick), "OK") << quick;
+  }
 }
 
 }  // namespace

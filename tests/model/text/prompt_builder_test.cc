@@ -245,5 +245,14 @@ TEST_F(PromptBuilderTest, NamesWhatStopsItLoading) {
   EXPECT_THAT(failure(""), HasSubstr("tokenizer_config.json"));
 }
 
+TEST_F(PromptBuilderTest, RefusesNestingThatWouldOverflowTheStack) {
+  const std::string deep = R"({"chat_template": )" + std::string(500'000, '[') +
+                           std::string(500'000, ']') + R"(, "a": 1})";
+  EXPECT_THAT(PromptBuilder::Load(folder, deep).status().message(), HasSubstr("kwargs is nested"));
+  Write("tokenizer_config.json", deep);
+  EXPECT_THAT(PromptBuilder::Load(folder, "").status().message(),
+              HasSubstr("config.json is nested"));
+}
+
 }  // namespace
 }  // namespace winnow::toy

@@ -120,5 +120,49 @@ TEST(Tokenizer, RefusesByNameWhatItDoesNotKnow) {
   EXPECT_THAT(Tokenizer::FromJson("{").status().message(), HasSubstr("malformed"));
 }
 
+std::string Refusal(const std::string& json) {
+  return std::string(Tokenizer::FromJson(json).status().message());
+}
+
+// With these, merging "abc" read past the end of the word.
+TEST(Tokenizer, RefusesTwoTokensWithOneId) {
+  auto json = TokenizerJson();
+  json["model"]["vocab"].update({{"ab", int{'a'}}, {"bc", int{'b'}}});
+  json["model"]["merges"] = nlohmann::json::array({"b c", "a b"});
+  EXPECT_EQ(Refusal(json.dump()), "two tokens of its vocab have the id 97");
+}
+
+TEST(Tokenizer, RefusesAnIdThatIsNoInteger) {
+  for (const char* path :
+       {"/model/vocab/xy", "/added_tokens/0/id", "/post_processor/special_tokens/<s>/ids/0"}) {
+    for (const double id : {256.5, 1e300}) {
+      auto json = TokenizerJson();
+      json[nlohmann::json::json_pointer(path)] = id;
+      EXPECT_THAT(Refusal(json.dump()), HasSubstr("malformed")) << path;
+    }
+  }
+}
+
+TEST(Tokenizer, DoesNotQuoteABrokenFile) {
+  EXPECT_THAT(Refusal("{\"a\xFF"), testing::EndsWith("ill-formed UTF-8 byte"));
+}
+
+TEST(Tokenizer, RefusesNestingThatWouldOverflowTheStack) {
+  const std::string deep = std::string(500'000, '[') + std::string(500'000, ']');
+  EXPECT_THAT(Refusal(R"({"normalizer": )" + deep + "}"), HasSubstr("nested over"));
+  auto json = TokenizerJson();
+  json["note"] = "\"" + deep;
+  EXPECT_EQ(Refusal(json.dump()), "");
+}
+
+TEST(Tokenizer, GivesUpOnAPatternThatBacktracksWithoutEnd) {
+  auto json = TokenizerJson();
+  json["pre_tokenizer"] = nlohmann::json::parse(R"({"type": "Sequence", "pretokenizers": [
+      {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a|aa)+$"}},
+      {"type": "ByteLevel"}]})");
+  EXPECT_THAT(MakeTokenizer(json)->EncodeText(std::string(32, 'a') + "b").status().message(),
+              HasSubstr("match limit"));
+}
+
 }  // namespace
 }  // namespace winnow::toy
