@@ -135,6 +135,9 @@ absl::Status ReadJsonObject(const google::protobuf::Struct& object, std::string_
     if (IsPolicy(field)) {
       if (!value.has_struct_value())
         return Invalid(field->name(), " must be an object, such as {}");
+      if (message.GetReflection()->HasField(message, field)) {
+        return Invalid(field->name(), " is given twice");
+      }
       RETURN_IF_ERROR(ReadJsonObject(value.struct_value(), absl::StrCat(field->name(), " field"),
                                      *message.GetReflection()->MutableMessage(&message, field)));
       continue;
@@ -152,7 +155,10 @@ absl::Status ReadJson(std::string_view text, v1::Eviction& eviction) {
   google::protobuf::Struct object;
   if (absl::Status parsed = google::protobuf::json::JsonStringToMessage(text, &object);
       !parsed.ok()) {
-    return Invalid("the eviction is not valid JSON: ", parsed.message());
+    // Protobuf quotes single bytes, which may be parts of characters.
+    std::string reason(parsed.message());
+    std::ranges::replace_if(reason, [](char byte) { return !absl::ascii_isascii(byte); }, '?');
+    return Invalid("the eviction is not valid JSON: ", reason);
   }
   return ReadJsonObject(object, "eviction field", eviction);
 }

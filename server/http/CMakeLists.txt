@@ -1,12 +1,18 @@
+# Reads a request's body, and knows neither sockets nor an engine's code.
+winnow_library(
+  http_body
+  SOURCES errors.cc field.cc json.cc openai/call.cc openai/chat.cc openai/field_names.cc
+  PUBLIC winnow_messages absl::statusor nlohmann_json::nlohmann_json
+  PRIVATE winnow_eviction_text absl::cord absl::random_random absl::synchronization spdlog::spdlog)
+
 winnow_library(
   http
-  SOURCES doorbell.cc errors.cc field.cc http_server.cc json.cc listener.cc origin.cc page.cc
-          openai/api.cc openai/batch.cc openai/call.cc openai/chat.cc openai/field_names.cc
+  SOURCES doorbell.cc http_server.cc listener.cc origin.cc page.cc openai/api.cc openai/batch.cc
           openai/reply.cc openai/tokens.cc
   PUBLIC winnow_front_end winnow_telemetry
-  PRIVATE winnow_eviction_text winnow_text absl::cleanup absl::cord absl::random_random
-          nlohmann_json::nlohmann_json OpenSSL::SSL spdlog::spdlog)
-set_target_properties(winnow_http PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  PRIVATE winnow_http_body winnow_eviction_text winnow_text absl::cleanup absl::cord
+          absl::random_random nlohmann_json::nlohmann_json OpenSSL::SSL spdlog::spdlog)
+set_target_properties(winnow_http_body winnow_http PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # The header alone: its CMake target would turn on compression, which is not used. An idle
 # connection need not wake often to check for a stop, since stopping shuts its socket.

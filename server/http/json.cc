@@ -10,28 +10,40 @@ namespace winnow {
 namespace {
 
 constexpr size_t kMaxJsonDepth = 64;     // copying and printing a value are recursive
-constexpr int kMaxJsonKeys = 1024;       // in one object, where finding a key takes linear time
+constexpr size_t kMaxJsonKeys = 1024;    // in one object, where finding a key takes linear time
 constexpr int kMaxJsonValues = 1 << 22;  // each takes many times the two bytes that may spell it
 
-// Walks a text without building its tree, and stops at the first fault.
-class JsonChecker final : public Json::json_sax_t {
+// Builds a text's tree, and stops at the first fault. The library's own builder copies an object's
+// members, with all that they hold, each time that the object grows.
+class TreeBuilder final : public Json::json_sax_t {
  public:
+  Json TakeResult() { return std::move(open_.front().values.front()); }
   const std::string& fault() const { return fault_; }
 
-  bool null() override { return Count(); }
-  bool boolean(bool) override { return Count(); }
-  bool number_integer(int64_t) override { return Count(); }
-  bool number_unsigned(uint64_t) override { return Count(); }
-  bool number_float(double, const std::string&) override { return Count(); }
-  bool string(std::string&) override { return Count(); }
-  bool binary(Json::binary_t&) override { return Count(); }
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(int64_t value) override { return Add(value); }
+  bool number_unsigned(uint64_t value) override { return Add(value); }
+  bool number_float(double value, const std::string&) override { return Add(value); }
+  bool string(std::string& text) override { return Add(text); }
+  bool binary(Json::binary_t&) override { return false; }
   bool start_object(size_t) override { return Open(); }
   bool start_array(size_t) override { return Open(); }
-  bool end_object() override { return Close(); }
-  bool end_array() override { return Close(); }
+  bool end_array() override { return Add(Close().values); }
 
-  bool key(std::string&) override {
-    return ++keys_.back() <= kMaxJsonKeys ||
+  bool end_object() override {
+    Container closed = Close();
+    Json::object_t object;
+    object.reserve(closed.keys.size());
+    for (size_t i = 0; i < closed.keys.size(); ++i) {
+      object[closed.keys[i]] = std::move(closed.values[i]);
+    }
+    return Add(std::move(object));
+  }
+
+  bool key(std::string& name) override {
+    open_.back().keys.push_back(name);
+    return open_.back().keys.size() <= kMaxJsonKeys ||
            Fail(absl::StrCat("has an object of more than ", kMaxJsonKeys, " keys"));
   }
 
@@ -41,20 +53,29 @@ class JsonChecker final : public Json::json_sax_t {
   }
 
  private:
-  bool Count() {
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool Add(Json value) {
+    open_.back().values.push_back(std::move(value));
     return ++values_ <= kMaxJsonValues ||
            Fail(absl::StrCat("has more than ", kMaxJsonValues, " values"));
   }
 
   bool Open() {
-    keys_.push_back(0);
-    if (keys_.size() <= kMaxJsonDepth) return Count();
-    return Fail(absl::StrCat("is nested more than ", kMaxJsonDepth, " deep"));
+    if (open_.size() > kMaxJsonDepth) {
+      return Fail(absl::StrCat("is nested more than ", kMaxJsonDepth, " deep"));
+    }
+    open_.emplace_back();
+    return true;
   }
 
-  bool Close() {
-    keys_.pop_back();
-    return true;
+  Container Close() {
+    Container closed = std::move(open_.back());
+    open_.pop_back();
+    return closed;
   }
 
   bool Fail(std::string fault) {
@@ -62,7 +83,7 @@ class JsonChecker final : public Json::json_sax_t {
     return false;
   }
 
-  std::vector<int> keys_;  // of each open object or array
+  std::vector<Container> open_ = std::vector<Container>(1);  // the first takes the result
   int values_ = 0;
   std::string fault_;
 };
@@ -70,10 +91,16 @@ class JsonChecker final : public Json::json_sax_t {
 }  // namespace
 
 absl::StatusOr<Json> ParseBody(std::string_view body) {
-  if (JsonChecker checker; !Json::sax_parse(body, &checker)) {
-    return absl::InvalidArgumentError(absl::StrCat("the body ", checker.fault()));
+  TreeBuilder builder;
+  if (!Json::sax_parse(body, &builder)) {
+    return absl::InvalidArgumentError(absl::StrCat("the body ", builder.fault()));
   }
-  Json value = Json::parse(body);
+  // The library stops at a NUL as if the text ended there.
+  if (const size_t nul = body.find('\0'); nul != std::string_view::npos) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the body is not valid JSON: byte ", nul + 1, " is NUL"));
+  }
+  Json value = builder.TakeResult();
   if (!value.is_object()) return absl::InvalidArgumentError("the body must be a JSON object");
   return value;
 }

@@ -3,3 +3,5 @@ winnow_test(server
                     wire_format_test.cc
             LIBRARIES winnow_eviction_text winnow_server winnow_stubs)
 set_tests_properties(server PROPERTIES TIMEOUT 120)
+
+winnow_test(http_json SOURCES http_json_test.cc LIBRARIES winnow_http_body)

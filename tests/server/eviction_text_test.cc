@@ -95,12 +95,18 @@ TEST(EvictionText, NamesTheFieldOfAWrongValue) {
 
 TEST(EvictionText, RefusesWhatIsAmbiguousOrBroken) {
   EXPECT_THAT(Refusal("rkv+rkv"), HasSubstr("twice"));
+  EXPECT_THAT(Refusal(R"({"rkv": {}, "RKV": {}})"), HasSubstr("twice"));
   EXPECT_THAT(Refusal("rkv:budget=1,budget=2"), HasSubstr("twice"));
   EXPECT_THAT(Refusal("contourkv:protect=none+rkv:protect=task"), HasSubstr("twice"));
   EXPECT_THAT(Refusal("none+rkv"), HasSubstr("combine"));
   EXPECT_THAT(Refusal(""), HasSubstr("unknown policy"));
   EXPECT_THAT(Refusal("rkv+"), HasSubstr("unknown policy"));
   EXPECT_THAT(Refusal(R"({"rkv": {)"), HasSubstr("JSON"));
+}
+
+TEST(EvictionText, QuotesNoPartOfACharacter) {
+  EXPECT_THAT(Refusal(R"({"rkv"é: {}})"),
+              AllOf(HasSubstr("JSON"), testing::Not(HasSubstr("\xC3"))));
 }
 
 TEST(EvictionText, FormatsWhatItRead) {
