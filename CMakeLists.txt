@@ -3,6 +3,7 @@ project(winnow VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WINNOW_CUDA "Build for NVIDIA GPUs too" OFF)
 option(WINNOW_TESTS "Define the tests and the microbenchmarks" OFF)
+option(WINNOW_FUZZ "Link the fuzz targets with libFuzzer; see the preset" OFF)
 option(WINNOW_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <functional>
+
+#include "absl/strings/match.h"
+#include "model/text/prompt_builder.h"
+#include "server/http/errors.h"
+#include "server/http/json.h"
+#include "server/http/openai/call.h"
+#include "spdlog/spdlog.h"
+#include "tests/fuzz/support.h"
+#include "tests/fuzz/targets.h"
+#include "tests/model/text/toy_tokenizer.h"
+
+namespace winnow::fuzz {
+namespace {
+
+// It prints all that a request can hold, and one <end> for each message.
+constexpr std::string_view kChatTemplate = R"(<s>{{ note | default('') | tojson }}
+{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}
+{% for m in messages %}
+<user>{{ m.role }}{{ m.name }}{{ m.tool_call_id }}{{ m.reasoning }} {{ m.content | trim }}
+{% for call in m.tool_calls %}
+<tool_call>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}</tool_call>
+{% endfor %}<end>
+{% endfor %}{{ '<think>' if enable_thinking else '>' }})";
+
+// Reading a body asks an engine only what it serves.
+class IdleEngine final : public Engine {
+ public:
+  v1::GetServerInfoResponse Info() const override {
+    v1::GetServerInfoResponse info;
+    info.set_model("toy");
+    info.mutable_limits()->set_max_num_seqs(kRoom);
+    info.mutable_limits()->set_max_logprobs(5);
+    return info;
+  }
+  bool AddsBos() const override { return true; }
+
+  absl::StatusOr<RequestId> Submit(const v1::GenerateRequest&, std::shared_ptr<Listener>) override {
+    return absl::UnavailableError("idle");
+  }
+  absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::GenerateRequest&) const override {
+    return absl::UnavailableError("idle");
+  }
+  void Cancel(RequestId) override {}
+  std::string_view TokenBytes(uint32_t) const override { return {}; }
+  EngineStats Stats() const override { return {}; }
+  void Drain(absl::Duration) override {}
+
+  static constexpr size_t kRoom = 4;
+};
+
+void CheckErrorResponse(const absl::Status& refusal) {
+  const HttpResponse response = ErrorResponse(refusal);
+  Require(response.status == 400 || response.status == 404, "the client is blamed");
+  Require(!Json::parse(response.body).at("error").at("message").get<std::string>().empty(),
+          "the error is JSON, with a message");
+}
+
+std::unique_ptr<PromptBuilder> LoadToyBuilder() {
+  spdlog::set_level(spdlog::level::err);  // unknown fields are warned of
+  const std::filesystem::path file = WriteScratchFile("chat_template.jinja", kChatTemplate);
+  return PromptBuilder::Load(file.parent_path(), "", toy::MakeTokenizer()).value();
+}
+
+bool CheckPrompt(const PromptBuilder& builder, const v1::GenerateRequest& request) {
+  const absl::StatusOr<Prompt> prompt = builder.Build(request);
+  if (!prompt.ok()) {
+    RequireClear(prompt.status());
+    return false;
+  }
+  const int size = static_cast<int>(prompt->tokens.size());
+  const std::vector<int>& marks = prompt->marks;
+  Require(size > 0 && prompt->task_end >= 0 && prompt->task_end <= size, "the task is within it");
+  Require(std::ranges::adjacent_find(marks, std::greater_equal()) == marks.end(), "marks ascend");
+  Require(marks.empty() || (marks.front() > 0 && marks.back() < size), "marks are within it");
+  Require(prompt->context_end == 0 || std::ranges::binary_search(marks, prompt->context_end),
+          "a context ends at a mark");
+  Require(
+      !prompt->is_chat || std::ranges::count(prompt->tokens, toy::kEnd) == request.messages_size(),
+      "only the template ends a turn");
+  return true;
+}
+
+bool CheckRoute(const PromptBuilder& builder, Endpoint endpoint, std::string_view body) {
+  const absl::StatusOr<OpenAiCall> call =
+      OpenAiCall::Read(endpoint, {.body = std::string(body), .request_id = "id"}, IdleEngine());
+  if (!call.ok()) {
+    CheckErrorResponse(call.status());
+    return false;
+  }
+  const size_t most = endpoint == Endpoint::kCompletion ? IdleEngine::kRoom : 1;
+  Require(!call->prompts.empty() && call->prompts.size() <= most, "the engine has room for them");
+  bool accepted = true;
+  for (size_t i = 0; i < call->prompts.size(); ++i) {
+    accepted = CheckPrompt(builder, call->RequestFor(i)) && accepted;
+  }
+  return accepted;
+}
+
+}  // namespace
+
+bool CheckHttpBody(std::string_view input) {
+  static const std::unique_ptr<PromptBuilder> kBuilder = LoadToyBuilder();
+  const absl::StatusOr<Json> json = ParseBody(input);
+  if (!json.ok()) {
+    CheckErrorResponse(json.status());
+    return false;
+  }
+  Require(!absl::StrContains(input, '\0'), "JSON has no NUL");
+  Require(Dump(*json) == Dump(Json::parse(input)), "the tree is the library's");
+  bool accepted = false;
+  for (const Endpoint endpoint : {Endpoint::kChat, Endpoint::kCompletion, Endpoint::kTokenize}) {
+    accepted = CheckRoute(*kBuilder, endpoint, input) || accepted;
+  }
+  return accepted;
+}
+
+}  // namespace winnow::fuzz

@@ -1,0 +1,92 @@
+#include "model/text/tokenizer.h"
+
+#include <unicode/normalizer2.h>
+
+#include <algorithm>
+
+#include "model/text/answer_text.h"
+#include "model/text/unicode.h"
+#include "tests/fuzz/support.h"
+#include "tests/fuzz/targets.h"
+#include "tests/model/text/toy_tokenizer.h"
+
+namespace winnow::fuzz {
+namespace {
+
+// By ICU, which the tokenizer does not normalize with.
+std::string IcuNfc(const std::string& text) {
+  UErrorCode error = U_ZERO_ERROR;
+  std::string normal;
+  icu::Normalizer2::getNFCInstance(error)
+      ->normalize(icu::UnicodeString::fromUTF8(text), error)
+      .toUTF8String(normal);
+  Require(U_SUCCESS(error) != 0, "ICU normalizes");
+  return normal;
+}
+
+std::string Decoded(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens) {
+  AnswerText answer(tokenizer, Prompt(), /*stop=*/{});
+  std::string text;
+  for (const TokenId token : tokens) {
+    const std::string share = answer.Append(token).text;
+    Require(IsUtf8(share), "each share is UTF-8");
+    text += share;
+  }
+  return text + answer.Finish().text;
+}
+
+// What holds for any file, even one that drops bytes.
+bool CheckAnyTokenizer(const Tokenizer& tokenizer, std::string_view text) {
+  const auto is_token = [&](TokenId id) { return std::cmp_less(id, tokenizer.size()); };
+  Require(std::ranges::all_of(tokenizer.bos(), is_token), "BOS is in the vocabulary");
+  const auto tokens = tokenizer.Encode(text, [&](TokenId id, size_t begin, size_t end) {
+    Require(is_token(id) && begin <= end && end <= text.size(), "an added token is in the text");
+    return begin % 2 == 1;
+  });
+  if (!tokens.ok()) {
+    RequireClear(tokens.status());
+    return false;
+  }
+  Require(IsUtf8(text), "only UTF-8 is encoded");
+  Require(std::ranges::all_of(*tokens, is_token, &PlacedToken::id), "ids are in the vocabulary");
+  Require(std::ranges::is_sorted(*tokens, {}, &PlacedToken::end), "tokens are in order");
+  Require(tokens->empty() || tokens->back().end <= text.size(), "tokens are within the text");
+  return true;
+}
+
+void CheckRoundTrips(const Tokenizer& toy, std::string_view bytes) {
+  const std::string text = Mended(bytes);
+  std::vector<TokenId> byte_tokens;
+  for (const unsigned char byte : bytes) byte_tokens.push_back(byte);
+  Require(Decoded(toy, byte_tokens) == text, "bytes decode one by one as they do together");
+
+  const std::string normal = IcuNfc(text);
+  Require(NfcText(text).text() == normal, "NFC is as ICU's");
+  // A mark that follows an added token does not compose with it.
+  Require(IcuNfc(Decoded(toy, toy.EncodeText(text).value())) == normal, "text comes back");
+
+  const auto tokens = toy.Encode(normal, [](TokenId, size_t, size_t) { return false; }).value();
+  size_t begin = 0;
+  for (const PlacedToken& token : tokens) {
+    Require(toy.Bytes(token.id) == normal.substr(begin, token.end - begin), "a token is in place");
+    begin = token.end;
+  }
+  Require(begin == normal.size(), "the tokens cover the text");
+}
+
+}  // namespace
+
+bool CheckTokenizer(std::string_view input) {
+  const auto [text, file] = Parts(input);
+  if (file.empty()) {
+    static const std::unique_ptr<Tokenizer> kToy = toy::MakeTokenizer();
+    CheckRoundTrips(*kToy, text);
+    return CheckAnyTokenizer(*kToy, text);
+  }
+  const absl::StatusOr<std::unique_ptr<Tokenizer>> tokenizer = Tokenizer::FromJson(file);
+  if (tokenizer.ok()) return CheckAnyTokenizer(**tokenizer, text);
+  RequireClear(tokenizer.status());
+  return false;
+}
+
+}  // namespace winnow::fuzz

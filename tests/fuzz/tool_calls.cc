@@ -1,0 +1,65 @@
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "model/text/call_reader.h"
+#include "model/text/tool_json.h"
+#include "model/text/unicode.h"
+#include "tests/fuzz/support.h"
+#include "tests/fuzz/targets.h"
+
+namespace winnow::fuzz {
+namespace {
+
+CallReader::Share ReadInChunks(CallFormat format, std::string_view answer) {
+  CallReader reader(format);
+  CallReader::Share all;
+  const auto pass = [&](std::string_view chunk, bool last) {
+    const CallReader::Share share = reader.Pass(chunk, last);
+    Require(IsUtf8(share.text), "each share is UTF-8");
+    all.text += share.text;
+    all.calls.insert(all.calls.end(), share.calls.begin(), share.calls.end());
+  };
+  for (const std::string_view chunk : Chunks(answer)) pass(chunk, false);
+  pass("", true);
+  return all;
+}
+
+bool IsSubsequence(std::string_view part, std::string_view whole) {
+  for (const char byte : whole) {
+    if (part.starts_with(byte)) part.remove_prefix(1);
+  }
+  return part.empty();
+}
+
+void CheckCall(const CallReader::Call& call) {
+  Require(!call.name.empty() && IsUtf8(call.name), "a call has a name");
+  Require(ToolJsonReader().Read(call.arguments, 0, "").ok(), "a request may hold the arguments");
+  // Within an object, neither a byte order mark nor a NUL is overlooked.
+  const std::string written = absl::StrCat(R"({"name": )", nlohmann::json(call.name).dump(),
+                                           R"(, "arguments": )", call.arguments, "}");
+  Require(nlohmann::json::accept(written), "the arguments are strict JSON");
+  const std::vector<CallReader::Call> again =
+      CallReader(CallFormat::kBare).Pass(written, true).calls;
+  Require(again.size() == 1 && again[0].name == call.name &&
+              nlohmann::json::parse(again[0].arguments) == nlohmann::json::parse(call.arguments),
+          "a call that is written out reads back");
+}
+
+}  // namespace
+
+bool CheckToolCalls(std::string_view input) {
+  const std::string answer = Mended(input);
+  bool has_calls = false;
+  for (const CallFormat format : {CallFormat::kTagged, CallFormat::kBare}) {
+    const CallReader::Share whole = CallReader(format).Pass(answer, /*last=*/true);
+    const CallReader::Share chunked = ReadInChunks(format, answer);
+    Require(chunked.text == whole.text && chunked.calls == whole.calls, "chunks do not matter");
+    Require(!whole.calls.empty() || whole.text == answer, "without a call, all is text");
+    Require(IsSubsequence(whole.text, answer), "no text is made up");
+    for (const CallReader::Call& call : whole.calls) CheckCall(call);
+    has_calls = has_calls || !whole.calls.empty();
+  }
+  return has_calls;
+}
+
+}  // namespace winnow::fuzz
