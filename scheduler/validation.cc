@@ -22,6 +22,8 @@ constexpr size_t kMaxNameBytes = 1024;
 constexpr int64_t kMaxBytesPerToken = 32;
 constexpr int64_t kGenerateBytes = int64_t{2} << 20;
 constexpr int64_t kTokenizeBytes = int64_t{8} << 20;
+// In one response, alternatives included. Each takes about 50 bytes, and more as JSON.
+constexpr int64_t kMaxLogprobCount = int64_t{1} << 23;
 // Below this a temperature is greedy in all but name, and its inverse could overflow.
 constexpr double kLeastTemperature = 1e-5;
 
@@ -150,6 +152,17 @@ absl::StatusOr<Prompt> BuildPrompt(const v1::GenerateRequest& request, const Ser
   return prompt;
 }
 
+absl::Status CheckLogprobCount(const v1::GenerateRequest& request, const ValidRequest& valid) {
+  const int64_t prompt = std::ssize(valid.prompt.tokens);
+  int64_t count = request.has_prompt_logprobs() ? prompt * (request.prompt_logprobs() + 1) : 0;
+  if (request.has_logprobs()) count += (valid.max_length - prompt) * (request.logprobs() + 1);
+  count *= valid.samples;
+  if (count <= kMaxLogprobCount) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the answer could hold ", count, " log-probabilities, and the limit is ",
+                   kMaxLogprobCount, "; lower max_tokens, n, logprobs or prompt_logprobs"));
+}
+
 }  // namespace
 
 absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request,
@@ -175,6 +188,7 @@ absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
   }
   valid.max_length =
       request.has_max_tokens() ? std::min<int64_t>(length + request.max_tokens(), limit) : limit;
+  RETURN_IF_ERROR(CheckLogprobCount(request, valid));
   return valid;
 }
 

@@ -24,6 +24,8 @@ namespace {
 
 // Once our own calls are over: how long clients get to hang up, and health watchers to linger.
 constexpr absl::Duration kGoodbye = absl::Seconds(1);
+// A finished answer that is never read has left the queue, but still takes memory.
+constexpr int kMaxCallsOnAConnection = 16384;
 
 // gRPC's health service starts out SERVING, and can be told otherwise only once the server runs.
 // This holds back any call that arrives in between.
@@ -67,6 +69,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Listen(const Address& ad
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
                              ConnectionLimits::FromOpenFiles().grpc);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsOnAConnection);
   if (max_connection_age > absl::ZeroDuration()) {
     // The grace that follows is endless by default, so running calls are never cut.
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,

@@ -4,8 +4,10 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <exception>
 #include <functional>
+#include <iostream>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -55,7 +57,7 @@ class ThreadPerConnection final : public httplib::TaskQueue {
       refusal =
           absl::UnavailableError(absl::StrCat("too many connections: ", limits_.http,
                                               " are open, which is the limit; try again later"));
-      WarnOnce(refusal.message());
+      Warn(refusal.message());
       if (refusing_ >= limits_.http_refusals) return false;
     }
     int& threads = refusal.ok() ? serving_ : refusing_;
@@ -68,7 +70,7 @@ class ThreadPerConnection final : public httplib::TaskQueue {
     ++threads;
     return true;
   } catch (const std::system_error& error) {
-    WarnOnce(absl::StrCat("no thread can be started: ", error.what()));
+    Warn(absl::StrCat("no thread can be started: ", error.what()));
     return false;
   }
 
@@ -79,12 +81,14 @@ class ThreadPerConnection final : public httplib::TaskQueue {
   }
 
  private:
-  void WarnOnce(std::string_view reason) {
-    if (!std::exchange(warned_, true)) spdlog::warn("refusing HTTP connections: {}", reason);
+  void Warn(std::string_view reason) {
+    if (absl::Now() < quiet_until_) return;
+    quiet_until_ = absl::Now() + absl::Minutes(1);
+    spdlog::warn("refusing HTTP connections: {}", reason);
   }
 
   const ConnectionLimits limits_ = ConnectionLimits::FromOpenFiles();
-  bool warned_ = false;  // the accepting thread's
+  absl::Time quiet_until_ = absl::InfinitePast();  // the accepting thread's
   absl::Mutex mutex_;
   int serving_ ABSL_GUARDED_BY(mutex_) = 0;
   int refusing_ ABSL_GUARDED_BY(mutex_) = 0;
@@ -193,7 +197,12 @@ class Httplib final : public HttpListener, private httplib::Server {
       bind_to_port(host, address_.port);
     }
     if (svr_sock_ == INVALID_SOCKET) return absl::AlreadyExistsError("the port is in use");
-    acceptor_ = std::jthread([this] { listen_after_bind(); });
+    acceptor_ = std::jthread([this] {
+      if (listen_after_bind()) return;
+      // cpp-httplib has closed the port, so whoever supervises the process must start another.
+      std::cerr << "winnow: the HTTP port can accept no more connections\n";
+      std::_Exit(EXIT_FAILURE);
+    });
     wait_until_ready();
     return absl::OkStatus();
   }

@@ -174,6 +174,15 @@ def test_a_compressed_message(server, compression):
     assert (status, compression.name.lower() in message) == (grpc.StatusCode.UNIMPLEMENTED, True)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [{"token_ids": [300], "logprobs": 20}, {"token_ids": [300] * 4000, "prompt_logprobs": 20}],
+)
+def test_an_answer_of_too_many_log_probabilities(server, fields):
+    status, message = refusal(server.generate, n=128, **fields)
+    assert (status, str(1 << 23) in message) == (grpc.StatusCode.INVALID_ARGUMENT, True)
+
+
 def test_a_million_empty_fields_are_refused_but_not_a_million_tokens(server):
     request = api.TokenizeRequest(messages=[{"role": "user", "parts": [""] * (1 << 20)}])
     status, message = refusal(server.stub.Tokenize, request, timeout=TIMEOUT)
