@@ -22,6 +22,40 @@ void AddMove(Plan& plan, Plan::Move move) {
   plan.moves.push_back(std::move(move));
 }
 
+// The running sequences as a step's admissions see them. Most only decode and need just a count,
+// so that an admission does not take longer the more there are.
+class Rivals {
+ public:
+  explicit Rivals(std::span<Sequence* const> running) {
+    for (Sequence* sequence : running) Add(*sequence);
+  }
+
+  void Add(Sequence& sequence) {
+    if (sequence.computed > sequence.prompt_length && sequence.ready() <= 1) {
+      decode_tokens_ += sequence.ready();
+    } else {
+      prefills_.insert(std::ranges::upper_bound(prefills_, sequence.rank, {}, &Sequence::rank),
+                       &sequence);
+    }
+  }
+
+  // By rank.
+  std::span<Sequence* const> prefills() const { return prefills_; }
+
+  // Of a step's tokens, those that would go to others first.
+  int64_t TokensBefore(const Sequence& sequence) const {
+    int64_t taken = decode_tokens_;
+    for (const Sequence* other : prefills_) {
+      if (other->rank < sequence.rank || Decoding(other)) taken += other->ready();
+    }
+    return taken;
+  }
+
+ private:
+  std::vector<Sequence*> prefills_;
+  int decode_tokens_ = 0;
+};
+
 }  // namespace
 
 Planner::Planner(const Limits& limits, PageAllocator& pool)
@@ -59,11 +93,12 @@ void Planner::Admit(Plan& plan) {
   int64_t unpromised = pool_.total() - pool_.used() - PromisedPages();
   int64_t spare_words = limits_.table_words;
   for (const Sequence* sequence : running_) spare_words -= sequence->cells.words();
+  Rivals rivals(running_);
 
   // Nothing is admitted past a sequence that waits for pages.
   while (!waiting_.empty() && !free_seats_.empty()) {
     Sequence& sequence = **waiting_.begin();
-    const auto [hit, leader, wanted] = reuse_.Advise(sequence, running_);
+    const auto [hit, leader, wanted] = reuse_.Advise(sequence, rivals.prefills());
     if (leader) {
       Follow(sequence, *leader, wanted);
       continue;
@@ -76,10 +111,12 @@ void Planner::Admit(Plan& plan) {
     if (unpromised < 0 || queries > limits_.recent_queries - recent_queries_) return;
     spare_words -= hit ? TableWords(hit->cells) : 0;
     if (hit && spare_words < 0 && !running_.empty()) return;
-    short_of_tokens_ = !HasTokensFor(sequence);
+    // A sequence that could not start yet is better left waiting: one that outranks it may come.
+    short_of_tokens_ = rivals.TokensBefore(sequence) >= limits_.step_tokens;
     if (short_of_tokens_) return;
     if (hit) reuse_.PickUp(sequence, *hit, in_use.pages - in_use.for_good);
     Seat(sequence, plan);
+    rivals.Add(sequence);
   }
 }
 
@@ -98,15 +135,6 @@ int64_t Planner::PromisedPages() const {
                 progress.owed_pages;
   }
   return promised;
-}
-
-// A sequence that could not start yet is better left waiting: one that outranks it may come.
-bool Planner::HasTokensFor(const Sequence& sequence) const {
-  int64_t taken = 0;
-  for (const Sequence* other : running_) {
-    if (other->rank < sequence.rank || Decoding(other)) taken += other->ready();
-  }
-  return taken < limits_.step_tokens;
 }
 
 void Planner::Seat(Sequence& sequence, Plan& plan) {

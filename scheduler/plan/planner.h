@@ -72,7 +72,6 @@ class Planner {
   };
 
   void Admit(Plan& plan);
-  bool HasTokensFor(const Sequence& sequence) const;
   void Seat(Sequence& sequence, Plan& plan);
   void Follow(Sequence& sequence, Sequence& leader, Moment wanted);
   void WakeFollowers(Sequence& leader);
