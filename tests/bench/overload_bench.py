@@ -1,17 +1,20 @@
-"""Ten times the requests that a server can finish: its refusals, its throughput, and large requests.
+"""Ten times the requests that a server can finish: refusals, throughput, and large requests.
 
 usage: ./dev python tests/bench/overload_bench.py [SECONDS_A_PHASE]
 
 The peak and the overload take turns, since the machine drifts. `winnow bench` cannot make this
-load: it stops at the first refusal.
+load: it stops at the first refusal. This client shares the server's cores, so its own use of them
+is shown.
 """
 
 import contextlib
+import os
 import random
 import statistics
 import sys
 import threading
 import time
+from pathlib import Path
 
 import grpc
 
@@ -83,15 +86,39 @@ class Load:
         assert not self.failures, self.failures[0]
 
 
-def throughput(server, seconds):
+def thread_seconds(pid):
+    """The processor time of each thread of a process."""
+    seconds = {}
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):  # It has ended.
+            user, system = (task / "stat").read_text().rpartition(")")[2].split()[11:13]
+            seconds[task.name] = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return seconds
+
+
+def throughput(server, seconds, phase):
     """Output tokens a second."""
-    before, start = Scrape(server.url)("generation_tokens_total"), time.monotonic()
+
+    def read():
+        tokens = Scrape(server.url)("generation_tokens_total")
+        return time.monotonic(), tokens, time.process_time(), thread_seconds(server.process.pid)
+
+    *before, threads_before = read()
     time.sleep(seconds)
-    return (Scrape(server.url)("generation_tokens_total") - before) / (time.monotonic() - start)
+    *after, threads = read()
+    took, tokens, client = (b - a for a, b in zip(before, after, strict=True))
+    busy = sorted(spent - threads_before.get(name, 0) for name, spent in threads.items())
+    front_end = sum(busy[: -server.info().threads])
+    print(
+        f"{phase:24} {tokens / took:5.1f} output tokens a second; of one core, the server's"
+        f" front end took {front_end / took:.1%} and this client {client / took:.1%}",
+        flush=True,
+    )
+    return tokens / took
 
 
 def insist(server, large, rate):
-    """Tries as often as a tenth of the small requests. Returns the tries and the answer's timing."""
+    """Tries a tenth as often as small requests come. Returns the tries and the timing."""
     for tries in range(1, 201):
         try:
             return tries, server.stub.Generate(large, timeout=PATIENCE).timing
@@ -105,20 +132,20 @@ def main(seconds):
     flags = ("--max-num-seqs", SEATS, "--max-waiting", QUEUE, "--kv-cache", POOL * TOKEN_BYTES)
     with serve(*flags) as server, Load(server).running() as load:
         time.sleep(SETTLING)
-        peaks = [throughput(server, seconds)]
+        peaks = [throughput(server, seconds, "Peak")]
         rate = 10 * peaks[0] / statistics.mean(ANSWERS)
         overloads = []
         for each, results in ((rate, overloads), (None, peaks), (rate, overloads)):
             load.rate = each
             time.sleep(SETTLING / 2)
-            results.append(throughput(server, seconds))
-        refusals, wait = sorted(load.refusals), statistics.median(load.waits[-2 * QUEUE :])
+            phase = f"{each:.0f} requests a second" if each else "Peak"
+            results.append(throughput(server, seconds, phase))
+        refusals = sorted(1e3 * took for took in load.refusals)
+        wait = statistics.median(load.waits[-2 * QUEUE :])
         print(
-            f"Peak: {peaks[0]:.1f} and {peaks[1]:.1f} output tokens a second\n"
-            f"At {rate:.0f} requests a second: {overloads[0]:.1f} and {overloads[1]:.1f},"
-            f" {sum(overloads) / sum(peaks):.0%} of the peak\n"
-            f"{len(refusals)} refusals: median {1e3 * statistics.median(refusals):.1f} ms,"
-            f" p99 {1e3 * refusals[len(refusals) * 99 // 100]:.1f}, at most {1e3 * refusals[-1]:.1f}\n"
+            f"Overloaded, it keeps {sum(overloads) / sum(peaks):.0%} of the peak\n"
+            f"{len(refusals)} refusals: median {statistics.median(refusals):.1f} ms,"
+            f" p99 {refusals[len(refusals) * 99 // 100]:.1f}, at most {refusals[-1]:.1f}\n"
             f"A small request waits {wait:.1f} s in the queue",
             flush=True,
         )
