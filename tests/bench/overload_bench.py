@@ -3,8 +3,8 @@
 usage: ./dev python tests/bench/overload_bench.py [SECONDS_A_PHASE]
 
 The peak and the overload take turns, since the machine drifts. `winnow bench` cannot make this
-load: it stops at the first refusal. This client shares the server's cores, so its own use of them
-is shown.
+load: it stops at the first refusal. The server gets every core but one, which is this client's:
+a step waits for its slowest thread, so on shared cores the client's work would count as its loss.
 """
 
 import contextlib
@@ -86,6 +86,18 @@ class Load:
         assert not self.failures, self.failures[0]
 
 
+@contextlib.contextmanager
+def serve_apart(*flags):
+    own, *others = sorted(os.sched_getaffinity(0))
+    assert others, "this needs two cores"
+    os.sched_setaffinity(0, others)
+    with serve(*flags) as server:
+        for thread in Path("/proc/self/task").iterdir():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), [own])
+        yield server
+
+
 def thread_seconds(pid):
     """The processor time of each thread of a process."""
     seconds = {}
@@ -130,7 +142,7 @@ def insist(server, large, rate):
 
 def main(seconds):
     flags = ("--max-num-seqs", SEATS, "--max-waiting", QUEUE, "--kv-cache", POOL * TOKEN_BYTES)
-    with serve(*flags) as server, Load(server).running() as load:
+    with serve_apart(*flags) as server, Load(server).running() as load:
         time.sleep(SETTLING)
         peaks = [throughput(server, seconds, "Peak")]
         rate = 10 * peaks[0] / statistics.mean(ANSWERS)
