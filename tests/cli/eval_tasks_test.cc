@@ -61,7 +61,7 @@ TEST(BuiltIn, TheSeedAndTheIndexDecideASample) {
 TEST(BuiltIn, AReportGrowsToTheLengthWithDistinctFacts) {
   const Sample sample = BuiltInTask("report", WithLength(8000)).make(0).value();
   const Question& question = sample.questions[0];
-  EXPECT_NEAR(question.text.size() / 4 + *sample.answer_tokens, 7900, 100);
+  EXPECT_NEAR(question.text.size() / 4.0 + *sample.answer_tokens, 7900, 100);
   const absl::flat_hash_set<std::string> facts(question.answers.begin(), question.answers.end());
   EXPECT_GT(facts.size(), 100);
   EXPECT_EQ(facts.size(), question.answers.size());
