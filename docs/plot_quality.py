@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-COLUMNS = 3
 MARKERS = "osD^vP*X"
 LOWER_IS_BETTER = ("kl", "perplexity")
 
@@ -85,7 +84,7 @@ def draw(axes: Axes, title: str, panel: Panel, labels: list[str]) -> None:
 
 
 def plot(panels: dict[str, Panel]) -> Figure:
-    columns = min(COLUMNS, len(panels))
+    columns = math.ceil(math.sqrt(len(panels)))
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(4.2 * columns, 3.2 * rows + 0.8), dpi=130, layout="constrained")
     labels = sorted({label for panel in panels.values() for label in panel.curves})
