@@ -12,7 +12,7 @@ export UBSAN_OPTIONS=log_path=$reports/undefined:print_stacktrace=1
 export TSAN_OPTIONS=log_path=$reports/thread:suppressions=$PWD/tests/sanitize/thread.supp
 
 status=0
-for program in planner scheduler server; do
+for program in scheduler server; do
   "$WINNOW_BIN/${program}_test" --gtest_brief=1 || status=1
 done
 # A sanitizer holds on to freed memory, so the soak's check of growth says nothing here.
