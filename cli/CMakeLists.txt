@@ -28,7 +28,7 @@ target_include_directories(winnow_program PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/ge
 target_link_libraries(
   winnow_program PUBLIC winnow_client winnow_command_line winnow_eval winnow_kernels winnow_scheduler winnow_server winnow_training
                  winnow_http absl::log_globals absl::log_initialize absl::log_sink_registry absl::random_random
-                 spdlog::spdlog)
+                 OpenSSL::Crypto spdlog::spdlog)
 add_executable(winnow)
 target_link_libraries(winnow PRIVATE winnow_program)
 set_target_properties(winnow_program winnow_client winnow_command_line PROPERTIES UNITY_BUILD ON)
