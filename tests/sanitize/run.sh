@@ -8,6 +8,7 @@ export WINNOW_BIN=$1/bin
 reports=$1/reports
 rm -rf "$reports" && mkdir "$reports"
 export ASAN_OPTIONS=log_path=$reports/address:check_initialization_order=1
+export LSAN_OPTIONS=suppressions=$PWD/tests/sanitize/leak.supp:print_suppressions=0
 export UBSAN_OPTIONS=log_path=$reports/undefined:print_stacktrace=1
 export TSAN_OPTIONS=log_path=$reports/thread:suppressions=$PWD/tests/sanitize/thread.supp
 
