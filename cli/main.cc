@@ -4,7 +4,7 @@
 #include "cli/logging.h"
 
 int main(int argc, char** argv) {
-  // gRPC's threads may still be in OpenSSL when the process exits.
+  // gRPC's threads and those of HTTP connections may still be in OpenSSL when the process exits.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   winnow::StartLogging();
   return winnow::RunCommandLine(

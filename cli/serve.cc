@@ -136,10 +136,8 @@ absl::Status Serve(ServeOptions options) {
   options.engine.eviction = options.eviction.value_or(v1::Eviction());
 
   if (options.log_format == LogFormat::kJson) LogAsJson();
-  const std::string& name = options.engine.served_model_name;
-  Telemetry telemetry = {
-      Metrics(options.metrics_prefix, name.empty() ? options.engine.model : name, PolicyNames()),
-      RequestLog(options.log_format)};
+  Telemetry telemetry = {Metrics(options.metrics_prefix, options.engine.name(), PolicyNames()),
+                         RequestLog(options.log_format)};
   options.engine.on_eviction = std::bind_front(&Metrics::CountEviction, &telemetry.metrics);
 
   ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> grpc,

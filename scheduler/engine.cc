@@ -43,17 +43,18 @@ class ThreadedEngine final : public Engine {
 
   ~ThreadedEngine() override { ThreadedEngine::Drain(absl::ZeroDuration()); }
 
-  absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& message,
-                                   std::shared_ptr<Listener> listener) override {
+  absl::StatusOr<RequestId> SubmitInBatch(const v1::GenerateRequest& message,
+                                          std::shared_ptr<Listener> listener,
+                                          BatchTally& batch) override {
     // Places come first: a refusal then costs no tokenizing, and a long prompt does not lose its
     // place to the short ones that overtake it.
     const int n = std::clamp(message.n(), 1, kMaxSamples);
-    RETURN_IF_ERROR(HoldPlaces(n));
+    RETURN_IF_ERROR(HoldPlaces(n, batch));
     absl::Cleanup give_up = [this, n] {
       const absl::MutexLock lock(mutex_);
       held_places_ -= n;
     };
-    ASSIGN_OR_RETURN(auto samples, CreateSamples(message, ++last_id_, *served_, pool_));
+    ASSIGN_OR_RETURN(auto samples, CreateSamples(message, ++last_id_, *served_, pool_, &batch));
     listener->OnPrompt(samples.front()->tokens);
     const RequestId id = samples.back()->id();
     const auto listeners = SampleListeners(n, std::move(listener), [this, id] { Cancel(id); });
@@ -122,13 +123,13 @@ class ThreadedEngine final : public Engine {
 
   // What surely must wait is refused here and at once; the next plan decides on the rest. Room for
   // one sample lets all in, or under overload single requests would take each place as it opens.
-  absl::Status HoldPlaces(int samples) ABSL_LOCKS_EXCLUDED(mutex_) {
+  // A batch's later prompts get in too, unless several batches overfill the queue at once.
+  absl::Status HoldPlaces(int samples, const BatchTally& batch) ABSL_LOCKS_EXCLUDED(mutex_) {
     const absl::MutexLock lock(mutex_);
     if (draining_) return ShuttingDown();
     const int free_seats = queued_ > 0 ? 0 : served_->capacity.planner.seats - load_.running;
-    if (waiting() + held_places_ - free_seats >= served_->max_waiting) {
-      return QueueFull(served_->max_waiting);
-    }
+    const int64_t places = served_->max_waiting + (batch.prompts > 0 ? served_->room() : 0);
+    if (waiting() + held_places_ - free_seats >= places) return QueueFull(served_->max_waiting);
     held_places_ += samples;
     return absl::OkStatus();
   }

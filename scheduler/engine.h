@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "scheduler/batch_tally.h"
 #include "scheduler/engine_options.h"
 #include "scheduler/engine_stats.h"
 #include "scheduler/listener.h"
@@ -27,8 +29,15 @@ class Engine {
 
   // Validates and tokenizes on the caller's thread. After an error the listener gets no answer;
   // otherwise it may be called before this returns.
-  virtual absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& request,
-                                           std::shared_ptr<Listener> listener) = 0;
+  virtual absl::StatusOr<RequestId> SubmitInBatch(const v1::GenerateRequest& request,
+                                                  std::shared_ptr<Listener> listener,
+                                                  BatchTally& batch) = 0;
+
+  absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& request,
+                                   std::shared_ptr<Listener> listener) {
+    BatchTally alone;
+    return SubmitInBatch(request, std::move(listener), alone);
+  }
 
   // The request ends with CANCELLED within a step, unless it has ended already.
   virtual void Cancel(RequestId id) = 0;

@@ -14,6 +14,7 @@ namespace winnow {
 // Each member is the flag of `winnow serve` with the same name.
 struct EngineOptions : ModelOptions {
   std::string served_model_name;  // empty: `model`
+  const std::string& name() const { return served_model_name.empty() ? model : served_model_name; }
 
   std::optional<int64_t> kv_cache;  // bytes; unset: from free memory
   std::optional<int64_t> swap;      // bytes; unset: the pool's size, at most 4 GiB

@@ -17,14 +17,12 @@ namespace winnow {
 // Validates and tokenizes once. `serial` must be new; the last sample's id stands for them all.
 absl::StatusOr<std::vector<std::unique_ptr<Request>>> CreateSamples(
     const v1::GenerateRequest& message, uint64_t serial, const ServedModel& served,
-    PageAllocator& pool);
+    PageAllocator& pool, BatchTally* batch = nullptr);
 
 // Each serial owns a block of kMaxSamples ids, so the last one tells the rest.
 inline auto SampleIds(uint64_t last_id) {
   return std::views::iota(last_id - last_id % kMaxSamples, last_id + 1);
 }
-
-inline bool IsFirstSample(uint64_t id) { return id % kMaxSamples == 0; }
 
 // The listener of sample i is the result's element i; `listener` hears them all, as listener.h
 // describes. The first error calls `cancel_all`, and is reported once every sample has ended.

@@ -75,7 +75,7 @@ absl::StatusOr<std::unique_ptr<const ServedModel>> ServedModel::Load(const Engin
   if (absl::Status early = resolve({}).status(); absl::IsInvalidArgument(early)) return early;
 
   auto served = std::make_unique<ServedModel>();
-  served->name = options.served_model_name.empty() ? options.model : options.served_model_name;
+  served->name = options.name();
   served->lock_eviction = options.lock_eviction;
   served->max_waiting = options.max_waiting;
   served->reuse = !options.no_reuse;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,6 +21,9 @@ struct ServedModel {
   PolicyAssets assets() const {
     return {model.text.get(), predictor ? &*predictor : nullptr, &model.config.rope};
   }
+
+  // The samples that an idle server accepts, and so the most that one call may bring.
+  int64_t room() const { return int64_t{capacity.planner.seats} + max_waiting; }
 
   // The parts of the server's description that never change.
   v1::GetServerInfoResponse Describe() const;

@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "compression/registry.h"
-#include "scheduler/samples.h"
 #include "spdlog/spdlog.h"
 
 namespace winnow {
@@ -36,13 +35,13 @@ void StepLoop::FailAll(const absl::Status& status) {
 
 void StepLoop::PlanStep() {
   planner_.PlanStep(planned_->plan);
-  // Only now is it known who must wait. A request's first sample decides for the rest.
+  // Only now is it known who must wait.
   int later_samples = 0;
   for (const uint64_t id : std::views::reverse(arrivals_)) {
     if (planner_.queued() - later_samples <= served_.max_waiting) break;
     const auto call = calls_.find(id);
     if (call == calls_.end() || call->second.request->state != Sequence::State::kWaiting) continue;
-    if (IsFirstSample(id)) {
+    if (call->second.request->needs_place) {
       End(*call->second.request, QueueFull(served_.max_waiting));
     } else {
       ++later_samples;

@@ -104,10 +104,9 @@ absl::StatusOr<int> ValidateSamples(const v1::GenerateRequest& request, const Se
   const int samples = request.has_n() ? request.n() : 1;
   RETURN_IF_ERROR(CheckRange("n", samples, 1, kMaxSamples));
   // One request may overfill the queue, but not even an idle server has room for more.
-  const int64_t room = int64_t{served.capacity.planner.seats} + served.max_waiting;
-  RETURN_IF_ERROR(Check(samples <= room, "n",
-                        absl::StrCat("at most ", room, " (--max-num-seqs plus --max-waiting)"),
-                        samples));
+  RETURN_IF_ERROR(Check(
+      samples <= served.room(), "n",
+      absl::StrCat("at most ", served.room(), " (--max-num-seqs plus --max-waiting)"), samples));
   return samples;
 }
 
@@ -152,15 +151,18 @@ absl::StatusOr<Prompt> BuildPrompt(const v1::GenerateRequest& request, const Ser
   return prompt;
 }
 
-absl::Status CheckLogprobCount(const v1::GenerateRequest& request, const ValidRequest& valid) {
+absl::Status CountLogprobs(const v1::GenerateRequest& request, const ValidRequest& valid,
+                           BatchTally& batch) {
   const int64_t prompt = std::ssize(valid.prompt.tokens);
   int64_t count = request.has_prompt_logprobs() ? prompt * (request.prompt_logprobs() + 1) : 0;
   if (request.has_logprobs()) count += (valid.max_length - prompt) * (request.logprobs() + 1);
-  count *= valid.samples;
-  if (count <= kMaxLogprobCount) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("the answer could hold ", count, " log-probabilities, and the limit is ",
-                   kMaxLogprobCount, "; lower max_tokens, n, logprobs or prompt_logprobs"));
+  batch.logprobs += count * valid.samples;
+  if (batch.logprobs <= kMaxLogprobCount) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      batch.prompts == 0 ? "the answer"
+                         : absl::StrCat("the answers to the first ", batch.prompts + 1, " prompts"),
+      " could hold ", batch.logprobs, " log-probabilities, and the limit is ", kMaxLogprobCount,
+      "; lower max_tokens, n, logprobs or prompt_logprobs"));
 }
 
 }  // namespace
@@ -170,8 +172,8 @@ absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request,
   return BuildPrompt(request, served, kTokenizeBytes);
 }
 
-absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
-                                      const ServedModel& served) {
+absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request, const ServedModel& served,
+                                      BatchTally& batch) {
   const ModelConfig& config = served.model.config;
   ValidRequest valid;
   RETURN_IF_ERROR(CheckAnswerFields(request, config.vocab_size));
@@ -188,7 +190,7 @@ absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
   }
   valid.max_length =
       request.has_max_tokens() ? std::min<int64_t>(length + request.max_tokens(), limit) : limit;
-  RETURN_IF_ERROR(CheckLogprobCount(request, valid));
+  RETURN_IF_ERROR(CountLogprobs(request, valid, batch));
   return valid;
 }
 

@@ -3,6 +3,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/kernels.h"
 #include "model/text/prompt.h"
+#include "scheduler/batch_tally.h"
 #include "scheduler/served_model.h"
 #include "winnow/v1/inference.pb.h"
 
@@ -20,9 +21,9 @@ struct ValidRequest {
   int samples = 1;
 };
 
-// Errors name the field and its limit.
-absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request,
-                                      const ServedModel& served);
+// Errors name the field and its limit. Adds the answer's log-probabilities to `batch`.
+absl::StatusOr<ValidRequest> Validate(const v1::GenerateRequest& request, const ServedModel& served,
+                                      BatchTally& batch);
 
 // Checks the prompt's fields alone, and lets it be longer than the model.
 absl::StatusOr<Prompt> ValidatePrompt(const v1::GenerateRequest& request,

@@ -23,10 +23,6 @@
 namespace winnow {
 namespace {
 
-// A small request is tokenized on the gRPC thread that brought it. Larger ones have threads of
-// their own, and so delay only each other.
-constexpr int kLargeRequestThreads = 4;
-
 // Parsed, a field may take fifty times the two bytes that spell it.
 constexpr int kMaxWireFields = 1 << 20;
 
@@ -291,7 +287,9 @@ class InferenceService final : public RawService {
   Gate& gate_;
   const Access access_;
   Backlog backlog_;
-  WorkQueue large_requests_{kLargeRequestThreads};
+  // A small request is tokenized on the gRPC thread that brought it. Larger ones have threads of
+  // their own, and so delay only each other.
+  WorkQueue large_requests_{kLargeRequestsAtOnce};
 };
 
 }  // namespace

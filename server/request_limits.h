@@ -10,6 +10,9 @@ inline constexpr int kMaxRequestBytes = 64 << 20;
 // A request up to this size is read and tokenized in a few milliseconds.
 inline constexpr size_t kSmallRequestBytes = 16 << 10;
 
+// Reading and tokenizing a larger one take many times its size, so a front end does few at once.
+inline constexpr int kLargeRequestsAtOnce = 4;
+
 // Of the larger ones that one front end has yet to tokenize.
 inline constexpr size_t kMaxBacklogBytes = size_t{4} * kMaxRequestBytes;
 

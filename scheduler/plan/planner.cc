@@ -64,6 +64,11 @@ Planner::Planner(const Limits& limits, PageAllocator& pool)
   std::iota(free_seats_.rbegin(), free_seats_.rend(), 0);
 }
 
+void Planner::Add(Sequence& sequence) {
+  CHECK_LE(sequence.kept_queries(), limits_.recent_queries) << "it would wait for ever";
+  waiting_.insert(&sequence);
+}
+
 void Planner::PlanStep(Plan& plan) {
   plan.Clear();
   for (Sequence* sequence : running_) {

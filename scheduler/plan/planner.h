@@ -39,7 +39,7 @@ class Planner {
   Planner(const Limits& limits, PageAllocator& pool);
 
   // The sequence must live until its state is kEnded.
-  void Add(Sequence& sequence) { waiting_.insert(&sequence); }
+  void Add(Sequence& sequence);
 
   // Ends a sequence in any state. Its pages return once no step in flight uses them.
   void End(Sequence& sequence);

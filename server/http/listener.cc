@@ -300,10 +300,7 @@ class Httplib final : public HttpListener, private httplib::Server {
   bool ServeOverTls(socket_t socket) {
     const httplib::tls::session_t session =
         httplib::tls::create_session(access_.tls->context.get(), socket);
-    const absl::Cleanup release = [session] {
-      httplib::tls::free_session(session);
-      OPENSSL_thread_stop();  // the thread is detached, so its own end could race with exit()
-    };
+    const absl::Cleanup release = [session] { httplib::tls::free_session(session); };
     const auto [requests, idle, stall] = Patience();
     if (!httplib::tls::accept_nonblocking(session, socket, stall, 0, nullptr)) return false;
     const bool whole = httplib::detail::process_server_socket_ssl(

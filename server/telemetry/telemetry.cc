@@ -82,12 +82,13 @@ class ObservedEngine final : public Engine {
   ObservedEngine(std::shared_ptr<Engine> engine, std::string_view protocol, Telemetry& telemetry)
       : engine_(std::move(engine)), protocol_(protocol), telemetry_(telemetry) {}
 
-  absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& request,
-                                   std::shared_ptr<Listener> listener) override {
+  absl::StatusOr<RequestId> SubmitInBatch(const v1::GenerateRequest& request,
+                                          std::shared_ptr<Listener> listener,
+                                          BatchTally& batch) override {
     const auto observer = std::make_shared<ObservingListener>(
         std::move(listener), telemetry_,
         RequestRecord{.protocol = protocol_, .id = request.request_id()});
-    absl::StatusOr<RequestId> id = engine_->Submit(request, observer);
+    absl::StatusOr<RequestId> id = engine_->SubmitInBatch(request, observer, batch);
     if (!id.ok()) observer->ReportEnd(id.status());
     return id;
   }

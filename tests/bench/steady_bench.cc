@@ -104,7 +104,8 @@ class SteadyState {
       const double progress = std::fmod(id * std::numbers::phi, 1);
       const v1::GenerateRequest message =
           MessageAt(1 + static_cast<int>(progress * (settings_.tokens_out - settings_.steps())));
-      ASSIGN_OR_RETURN(const ValidRequest valid, Validate(message, served_));
+      BatchTally alone;
+      ASSIGN_OR_RETURN(const ValidRequest valid, Validate(message, served_, alone));
       auto request =
           std::make_unique<Request>(message, valid, id, Clock::now(), id, served_, pool_);
       // Past one that does not fit, a few shorter ones fill the rest.

@@ -36,7 +36,8 @@ class IdleEngine final : public Engine {
   }
   bool AddsBos() const override { return true; }
 
-  absl::StatusOr<RequestId> Submit(const v1::GenerateRequest&, std::shared_ptr<Listener>) override {
+  absl::StatusOr<RequestId> SubmitInBatch(const v1::GenerateRequest&, std::shared_ptr<Listener>,
+                                          BatchTally&) override {
     return absl::UnavailableError("idle");
   }
   absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::GenerateRequest&) const override {

@@ -16,8 +16,9 @@ namespace winnow {
 // Submit refuses a request that names a model, and stalls on one with a context until Resume().
 class ScriptedEngine final : public Engine {
  public:
-  absl::StatusOr<RequestId> Submit(const v1::GenerateRequest& request,
-                                   std::shared_ptr<Listener> listener) override {
+  absl::StatusOr<RequestId> SubmitInBatch(const v1::GenerateRequest& request,
+                                          std::shared_ptr<Listener> listener,
+                                          BatchTally& /*batch*/) override {
     if (!request.model().empty()) return absl::InvalidArgumentError(request.model());
     const absl::MutexLock lock(mutex_);
     const RequestId id = requests_.size();

@@ -9,6 +9,7 @@
 #include "server/http/message.h"
 #include "server/http/openai/call.h"
 #include "server/http/turnstile.h"
+#include "server/request_limits.h"
 #include "server/telemetry/telemetry.h"
 
 namespace winnow {
@@ -35,8 +36,7 @@ class OpenAiApi {
 
   Telemetry& telemetry_;
   const int64_t started_ = absl::ToUnixSeconds(absl::Now());
-  // Reading and tokenizing take many times a body's size, so few large ones go at once.
-  Turnstile large_bodies_{4};
+  Turnstile large_bodies_{kLargeRequestsAtOnce};
 };
 
 }  // namespace winnow

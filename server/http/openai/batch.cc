@@ -106,11 +106,12 @@ Batch::~Batch() {
 }
 
 absl::Status Batch::Submit() {
+  BatchTally tally;
   for (int prompt = 0; prompt < std::ssize(call_.prompts); ++prompt) {
     if (prompt > 0 && HasClientLeft(socket_)) return absl::CancelledError("the client left");
     listeners_.push_back(std::make_shared<PromptListener>(inbox_, prompt * call_.samples()));
     ASSIGN_OR_RETURN(const Engine::RequestId id,
-                     engine_->Submit(call_.RequestFor(prompt), listeners_.back()));
+                     engine_->SubmitInBatch(call_.RequestFor(prompt), listeners_.back(), tally));
     unfinished_.push_back(id);
   }
   return absl::OkStatus();
