@@ -59,6 +59,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(hub.busy_storage.pop(), body=b"busy")
         if self.server is hub.storage:
             return self.send_weights(hub, hub.files[name])
+        if name in hub.hidden:
+            return self.reply(404)
         if f"{owner}/{repository}" != NAME:
             return self.reply(401, {"X-Error-Code": "RepoNotFound"})
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
@@ -103,6 +105,7 @@ class Hub:
         self.commit = COMMIT
         self.token = None  # gates the repository
         self.etag = None  # replaces those of small files
+        self.hidden = set()  # files for which a proxy answers a bare 404
         self.busy = []  # statuses for the next requests
         self.busy_storage = []  # and for the next downloads of weights
         self.cuts = []  # the next downloads of weights break off after so many bytes
@@ -326,6 +329,15 @@ def test_says_what_the_hub_lacks(hub):
     assert not hub.cache.exists()
     del hub.files[WEIGHTS]
     assert "has no model.safetensors" in hub.refusal()
+
+
+def test_only_the_hub_can_say_that_a_file_is_absent_for_good(hub):
+    hub.hidden = {"chat_template.jinja"}
+    assert set(contents(hub.fetch())) == set(MODEL) - hub.hidden
+    absent = contents(hub.folder / ".no_exist" / COMMIT)
+    assert set(absent) == {"generation_config.json", "special_tokens_map.json"}
+    hub.hidden = set()
+    assert contents(hub.fetch()) == MODEL
 
 
 def test_paths_never_reach_the_hub(hub):
