@@ -46,7 +46,7 @@ class CallReader {
   // Finds where a JSON object ends, without judging it. Offsets are in `held_`.
   struct Scan {
     size_t begin = 0;
-    size_t inner_begin = 0;  // of the last object or list directly within it
+    size_t inner_begin = 0;  // of the one object or list directly within it
     size_t inner_end = 0;
     int depth = 0;
     bool in_string = false;

@@ -25,10 +25,7 @@ class ValueBuilder final : public nlohmann::json::json_sax_t {
   bool null() override { return Add(Value::None()); }
   bool boolean(bool value) override { return Add(Value::Bool(value)); }
   bool number_integer(int64_t value) override { return Add(Value::Integer(value)); }
-  bool number_unsigned(uint64_t value) override {
-    return Add(std::in_range<int64_t>(value) ? Value::Integer(static_cast<int64_t>(value))
-                                             : Value::Float(static_cast<double>(value)));
-  }
+  bool number_unsigned(uint64_t value) override { return Add(Value::Unsigned(value)); }
   bool number_float(double value, const std::string& /*text*/) override {
     return Add(Value::Float(value));
   }

@@ -1,8 +1,13 @@
 // Jinja's filters. Those that it makes lazy give lists here.
 
+#include <algorithm>
 #include <cstdint>
+#include <string_view>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "model/status.h"
 #include "model/text/jinja/builtins.h"
 #include "model/text/jinja/operators.h"
@@ -46,6 +51,18 @@ absl::StatusOr<Value> Join(const Value& subject, const Call& call) {
   return Value::String(std::move(joined));
 }
 
+// A filter's attribute may be a path, such as 'calls.0.name'.
+absl::StatusOr<Value> Attribute(Value item, const Value& path) {
+  if (!path.is(Kind::kString)) return Member(item, path);
+  for (const std::string_view name : absl::StrSplit(path.str(), '.')) {
+    int64_t index = 0;
+    const bool is_index =
+        std::ranges::all_of(name, absl::ascii_isdigit) && absl::SimpleAtoi(name, &index);
+    ASSIGN_OR_RETURN(item, Member(item, is_index ? Value::Integer(index) : Value::String(name)));
+  }
+  return item;
+}
+
 // select, reject, selectattr and rejectattr, whose arguments are [attribute,] [test, operands...].
 absl::StatusOr<Value> Select(const Value& subject, const Call& call) {
   const bool by_attribute = call.name.ends_with("attr");
@@ -62,7 +79,7 @@ absl::StatusOr<Value> Select(const Value& subject, const Call& call) {
   ASSIGN_OR_RETURN(const List items, subject.IsTruthy() ? subject.Items() : List());
   List kept;
   for (const Value& item : items) {
-    ASSIGN_OR_RETURN(Value verdict, by_attribute ? Member(item, call.positional.front()) : item);
+    ASSIGN_OR_RETURN(Value verdict, by_attribute ? Attribute(item, call.positional.front()) : item);
     if (!test.name.empty()) {
       ASSIGN_OR_RETURN(verdict, CallTest(verdict, test));
     }

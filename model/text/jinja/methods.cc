@@ -50,7 +50,7 @@ absl::StatusOr<List> Pieces(const TracedText& text, const Value& separator, cons
   List pieces;
   size_t begin = 0;
   for (int64_t cuts = 0; IsUnset(limit) || cuts != limit.integer(); ++cuts) {
-    const size_t end = text.str().find(separator.str(), begin);
+    const size_t end = text.Find(separator.str(), begin);
     if (end == std::string::npos) break;
     if (pieces.size() == kMaxItems) return TooLarge();
     pieces.push_back(Value::String(text.Slice(begin, end)));

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <compare>
 #include <cstdint>
+#include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "model/status.h"
 #include "model/text/unicode.h"
 
@@ -29,7 +29,7 @@ bool Both(Kind kind, const Value& left, const Value& right) {
 
 absl::StatusOr<Value> Contains(const Value& item, const Value& container) {
   if (Both(Kind::kString, item, container)) {
-    return Value::Bool(absl::StrContains(container.str(), item.str()));
+    return Value::Bool(container.text().Find(item.str()) != std::string::npos);
   }
   if (container.is(Kind::kList)) {
     return Value::Bool(std::ranges::find(container.list(), item) != container.list().end());

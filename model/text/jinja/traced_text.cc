@@ -1,6 +1,7 @@
 #include "model/text/jinja/traced_text.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 namespace winnow::jinja {
@@ -12,6 +13,15 @@ TracedText::TracedText(std::string text, std::optional<Source> source) : text_(s
 std::span<const TracedText::Span> TracedText::SpansIn(size_t begin, size_t end) const {
   const auto first = std::ranges::upper_bound(spans_, begin, {}, &Span::end);
   return {first, std::ranges::lower_bound(first, spans_.end(), end, {}, &Span::begin)};
+}
+
+size_t TracedText::Find(std::string_view wanted, size_t from) const {
+  // find() may compare all of `wanted` at every place; memmem() first prepares a table.
+  constexpr size_t kShort = 256;
+  if (wanted.size() <= kShort || from >= size()) return text_.find(wanted, from);
+  const void* found = memmem(text_.data() + from, size() - from, wanted.data(), wanted.size());
+  if (found == nullptr) return std::string::npos;
+  return static_cast<size_t>(static_cast<const char*>(found) - text_.data());
 }
 
 TracedText TracedText::Slice(size_t begin, size_t end) const {

@@ -37,6 +37,9 @@ class TracedText {
   bool IsTraced(size_t begin, size_t end) const { return !SpansIn(begin, end).empty(); }
   std::span<const Span> SpansIn(size_t begin, size_t end) const;
 
+  // As std::string::find(), but in linear time.
+  size_t Find(std::string_view wanted, size_t from = 0) const;
+
   TracedText Slice(size_t begin, size_t end) const;
   void Append(std::string_view own_text) { text_ += own_text; }
   void Append(const TracedText& other);

@@ -12,6 +12,9 @@
 namespace winnow::jinja {
 namespace {
 
+// More than a template's steps can pay for, and too little for a product with a count to overflow.
+constexpr size_t kMaxLookupBytes = size_t{1} << 32;
+
 // As Python's repr().
 std::string FloatText(double number) {
   const double magnitude = std::abs(number);
@@ -29,6 +32,11 @@ std::string FloatText(double number) {
 absl::Status TooLarge() {
   return Error("a value is over the limit of ", kMaxBytes >> 20, " MiB, ", kMaxItems, " items or ",
                kMaxDepth, " levels");
+}
+
+Value Value::Unsigned(uint64_t value) {
+  return std::in_range<int64_t>(value) ? Integer(static_cast<int64_t>(value))
+                                       : Float(static_cast<double>(value));
 }
 
 Value Value::String(TracedText text) {
@@ -50,6 +58,7 @@ Value Value::FromDict(Dict members) {
   for (const auto& [key, member] : value.dict()) {
     value.Count(key);
     value.Count(member);
+    value.CountLookups(value.dict().size() * (key.bytes_ + key.lookup_bytes_));
   }
   return value;
 }
@@ -63,6 +72,7 @@ Value Value::Namespace() {
 absl::StatusOr<Value> Value::FromJson(const nlohmann::ordered_json& json, int depth) {
   if (depth > kMaxDepth) return TooLarge();
   if (json.is_boolean()) return Bool(json.get<bool>());
+  if (json.is_number_unsigned()) return Unsigned(json.get<uint64_t>());
   if (json.is_number_integer()) return Integer(json.get<int64_t>());
   if (json.is_number()) return Float(json.get<double>());
   if (json.is_string()) return String(json.get_ref<const std::string&>());
@@ -85,6 +95,11 @@ absl::StatusOr<Value> Value::FromJson(const nlohmann::ordered_json& json, int de
 void Value::Count(const Value& element) {
   bytes_ += sizeof(Value) + element.bytes_;
   depth_ = std::max(depth_, element.depth_ + 1);
+  CountLookups(element.lookup_bytes_);
+}
+
+void Value::CountLookups(size_t bytes) {
+  lookup_bytes_ = std::min(lookup_bytes_ + bytes, kMaxLookupBytes);
 }
 
 std::string_view Value::kind_name() const {

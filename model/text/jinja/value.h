@@ -55,6 +55,7 @@ class Value {
   static Value Function() { return Value(Kind::kFunction); }
   static Value Bool(bool value) { return Value(Kind::kBool, int64_t{value}); }
   static Value Integer(int64_t value) { return Value(Kind::kInteger, value); }
+  static Value Unsigned(uint64_t value);  // a float if it is over 63 bits
   static Value Float(double value) { return Value(Kind::kFloat, value); }
   static Value String(TracedText text);
   static Value String(std::string_view own_text);
@@ -82,6 +83,8 @@ class Value {
   // can hold one and no cycle can form.
   size_t bytes() const { return bytes_; }
   int depth() const { return depth_; }
+  // What a comparison may read beyond bytes(), as it looks up each key of each dict within.
+  size_t lookup_bytes() const { return lookup_bytes_; }
 
   bool IsTruthy() const;
   bool operator==(const Value& other) const;
@@ -99,10 +102,12 @@ class Value {
 
   explicit Value(Kind kind, Data data = {}) : kind_(kind), data_(std::move(data)) {}
   void Count(const Value& element);
+  void CountLookups(size_t bytes);
 
   Kind kind_ = Kind::kUndefined;
   int depth_ = 0;
   size_t bytes_ = 1;
+  size_t lookup_bytes_ = 0;
   Data data_;
 };
 

@@ -16,32 +16,54 @@ size_t ItemCount(const Value& value) {
   return value.is(Kind::kDict) ? value.dict().size() : TextBytes(value);
 }
 
+// What the dicts within add when each of the parts of `left` is compared with each of `right`'s.
+size_t LookupBytes(const Value& left, size_t left_parts, const Value& right, size_t right_parts) {
+  return std::min(left.lookup_bytes() * right_parts, right.lookup_bytes() * left_parts);
+}
+
 // A dict is searched key by key.
-size_t BytesToFind(size_t key_bytes, const Value& container) {
-  return container.is(Kind::kDict) ? container.dict().size() * key_bytes : container.bytes();
+size_t BytesToFind(const Value& item, const Value& container) {
+  const size_t count = ItemCount(container);
+  return (container.is(Kind::kDict) ? count * item.bytes() : container.bytes()) +
+         LookupBytes(item, 1, container, count);
 }
 
 size_t BytesToCompare(std::string_view name, const Value& left, const Value& right) {
-  return name == "in" ? BytesToFind(left.bytes(), right) : std::min(left.bytes(), right.bytes());
+  if (name == "in") return BytesToFind(left, right);
+  return std::min(left.bytes(), right.bytes()) + LookupBytes(left, 1, right, 1);
 }
 
-size_t TotalBytes(std::span<const Value> values) {
-  size_t bytes = 0;
-  for (const Value& value : values) bytes += value.bytes();
+// Any argument may be compared with each item, or searched for it.
+size_t BytesForEachItem(const Value& subject, std::span<const Value> arguments) {
+  const size_t count = ItemCount(subject);
+  size_t bytes = subject.bytes() + count * kBytesPerStep;
+  for (const Value& argument : arguments) {
+    bytes += count * argument.bytes() + LookupBytes(subject, count, argument, ItemCount(argument));
+  }
   return bytes;
 }
 
+// Each dot in the path that selectattr or rejectattr takes is one more member to get.
+size_t BytesToFollow(const Value& path) {
+  return path.is(Kind::kString) ? std::ranges::count(path.str(), '.') * kBytesPerStep : 0;
+}
+
 // For a method or a filter.
-size_t BytesToCall(std::string_view name, const Value& subject, size_t argument_bytes) {
+size_t BytesToCall(std::string_view name, const Value& subject, std::span<const Value> arguments) {
   if (name == "default" || name == "d") return 0;
-  if (name == "get") return BytesToFind(argument_bytes, subject);
-  if (name == "trim" || name.ends_with("strip")) return TextBytes(subject) * (1 + argument_bytes);
   const bool takes_an_end = name == "first" || name == "last";
   if (name == "join" || name.starts_with("select") || name.starts_with("reject") ||
       (takes_an_end && !subject.is(Kind::kList))) {
-    return subject.bytes() + ItemCount(subject) * (kBytesPerStep + argument_bytes);
+    const bool has_path = name.ends_with("attr") && !arguments.empty();
+    return BytesForEachItem(subject, arguments) +
+           (has_path ? ItemCount(subject) * BytesToFollow(arguments.front()) : 0);
   }
-  return TextBytes(subject) + argument_bytes;
+  size_t bytes = 0;
+  for (const Value& argument : arguments) {
+    bytes += name == "get" ? BytesToFind(argument, subject) : argument.bytes();
+  }
+  const bool strips = name == "trim" || name.ends_with("strip");
+  return strips ? TextBytes(subject) * (1 + bytes) : TextBytes(subject) + bytes;
 }
 
 size_t BytesToRead(const Expression& expression, std::span<const Value> values) {
@@ -49,12 +71,13 @@ size_t BytesToRead(const Expression& expression, std::span<const Value> values) 
     using enum Expression::Kind;
     case kDict: {
       size_t bytes = 0;
-      for (size_t key = 0; key < values.size(); key += 2) bytes += key / 2 * values[key].bytes();
+      for (size_t key = 0; key < values.size(); key += 2) {
+        bytes += key / 2 * (values[key].bytes() + values[key].lookup_bytes());
+      }
       return bytes;
     }
     case kMember:
-      return values[0].is(Kind::kDict) ? BytesToFind(values[1].bytes(), values[0])
-                                       : TextBytes(values[0]);
+      return values[0].is(Kind::kDict) ? BytesToFind(values[1], values[0]) : TextBytes(values[0]);
     case kSlice:
       return TextBytes(values[0]);
     case kOperator:
@@ -62,7 +85,7 @@ size_t BytesToRead(const Expression& expression, std::span<const Value> values) 
       return values.size() < 2 ? 0 : BytesToCompare(expression.name, values[0], values.back());
     case kMethod:
     case kFilter:
-      return BytesToCall(expression.name, values[0], TotalBytes(values.subspan(1)));
+      return BytesToCall(expression.name, values[0], values.subspan(1));
     default:
       return 0;
   }

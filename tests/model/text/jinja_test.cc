@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <nlohmann/json.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -158,6 +159,55 @@ TEST(Jinja, CountsWhatIsReadAsSteps) {
                             "text == 'a'", "dict | default(1)"}) {
     EXPECT_EQ(outcome(quick), "OK") << quick;
   }
+}
+
+TEST(Jinja, CountsTheLookupsThatCompareTwoDicts) {
+  Dict members;
+  for (int i = 0; i < 2'000; ++i) {
+    members.emplace_back(Value::String(absl::StrCat("key ", i)), Value::None());
+  }
+  const Variables variables = {{"a", Value::FromDict(members)}, {"b", Value::FromDict(members)}};
+  const auto outcome = [&](std::string_view expression) {
+    const Template parsed = Template::Parse(absl::StrCat("{% set v = ", expression, " %}")).value();
+    return parsed.Render(variables, /*max_steps=*/20'000).status().ToString();
+  };
+  for (const char* slow :
+       {"a == b", "a is ne b", "[{1: a}] == [{1: b}]", "a in [b]", "[a] | select('eq', b)",
+        "[a] | reject('in', [b])", "{a: 1, b: 2}", "{a: 1}[b]", "{a: 1}.get(b)"}) {
+    EXPECT_THAT(outcome(slow), HasSubstr("over 20000 steps")) << slow;
+  }
+  for (const char* quick : {"a == {'key': 1}", "'key' in [a]", "['key'] | select('in', a)",
+                            "[a] | selectattr('key', 'eq', 1)", "{'key': 1}.get('key', a)"}) {
+    EXPECT_EQ(outcome(quick), "OK") << quick;
+  }
+}
+
+TEST(Jinja, FindsALongTextThatNearlyMatchesEverywhere) {
+  const std::string half = std::string(4'000'000, 'a') + "b";
+  EXPECT_EQ(Render("{% set end = x[-4000001:] %}{{ end in x }} {{ end + 'b' in x }} "
+                   "{{ x.split(end)[1] | length }}",
+                   half + std::string(3'000'000, 'a') + half)
+                .value()
+                .str(),
+            "True False 3000000");
+}
+
+TEST(Jinja, SelectsByAnAttributesPath) {
+  EXPECT_EQ(Render("{% set all = [{'n': 1, 'a': [{'b': 'x'}]}, {'n': 2, 'a': [{'b': 'y'}]}] %}"
+                   "{{ (all | selectattr('a.0.b', 'eq', 'y') | first).n }}"
+                   "{{ (all | rejectattr('a.0.b', 'eq', 'y') | last).n }}")
+                .value()
+                .str(),
+            "21");
+  EXPECT_THAT(Failure("{{ range(100000) | selectattr('0" + Repeat(".0", 200) + "') }}"),
+              HasSubstr("steps"));
+}
+
+TEST(Jinja, AJsonIntegerOver63BitsBecomesAFloat) {
+  const auto json = nlohmann::ordered_json::parse("[9223372036854775807, 9223372036854775808]");
+  const Value numbers = Value::FromJson(json).value();
+  EXPECT_EQ(numbers.list()[0].ToText().value().str(), "9223372036854775807");
+  EXPECT_EQ(numbers.list()[1].ToText().value().str(), "9.223372036854776e+18");
 }
 
 }  // namespace
