@@ -33,6 +33,9 @@ constexpr int kTilesToWiden = 3;
 
 // Cells are split until each thread has about this many tasks.
 constexpr int kTasksPerThread = 6;
+// A split cell keeps a part for each block and row, and many short questions about one long prefix
+// would keep gigabytes. Past this many, 144 MiB with heads of 128, cells stay whole.
+constexpr size_t kMostParts = size_t{1} << 18;
 
 using Half = PagePrefetcher::Half;
 
@@ -331,11 +334,14 @@ void Divide(const LayerBatch& batch, int threads, Work& work) {
   size_t parts = 0;
   for_each_cell([&](Task task) {
     const int blocks = task.end_block;
-    if (blocks <= stretch || task.segment->rows > task_tokens) return work.tasks.push_back(task);
+    const size_t own_parts = static_cast<size_t>(blocks) * task.tokens * heads.group();
+    if (blocks <= stretch || task.segment->rows > task_tokens || parts + own_parts > kMostParts) {
+      return work.tasks.push_back(task);
+    }
     const int pieces = CeilDiv(blocks, stretch);
     task.split = static_cast<int>(work.splits.size());
     work.splits.push_back({parts, blocks, pieces});
-    parts += static_cast<size_t>(blocks) * task.tokens * heads.group();
+    parts += own_parts;
     for (int piece = 0; piece < pieces; ++piece) {
       task.first_block = static_cast<int>(int64_t{blocks} * piece / pieces);
       task.end_block = static_cast<int>(int64_t{blocks} * (piece + 1) / pieces);
