@@ -9,7 +9,7 @@ namespace {
 
 // Longer than the gap between two steps, so that a busy server's threads never sleep.
 constexpr auto kSpinTime = std::chrono::milliseconds(2);
-constexpr int kSpinsPerYield = 256;
+constexpr uint32_t kSpinsPerYield = 256;
 
 }  // namespace
 
@@ -41,7 +41,7 @@ void ThreadPool::Run(int tasks, absl::FunctionRef<void(int)> task) {
   phase_.notify_all();
   Work(0);
   ++phase_;
-  for (int spins = 1; working_ != 0; ++spins) {
+  for (uint32_t spins = 1; working_ != 0; ++spins) {
     spins % kSpinsPerYield == 0 ? std::this_thread::yield() : hwy::Pause();
   }
 }
@@ -57,7 +57,7 @@ void ThreadPool::Serve(int thread) {
 
 uint32_t ThreadPool::AwaitLoop(uint32_t last) {
   const auto sleep_at = std::chrono::steady_clock::now() + kSpinTime;
-  for (int spins = 1;; ++spins) {
+  for (uint32_t spins = 1;; ++spins) {
     const uint32_t phase = phase_;
     if (phase % 2 == 1 && phase != last) return phase;
     if (spins % kSpinsPerYield != 0) {
