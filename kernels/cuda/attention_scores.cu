@@ -63,11 +63,10 @@ class TileOverCell {
   RunningSoftmax rows_[2];
 };
 
-// Block (cell of the group, head of the cell).
+// Block (cell of the group, head of the cell), with a warp for each 16 queries.
 template <int D>
 __global__ void WindowKernel(CacheView cache, int first_cell, int span, int queries,
                              Wide* scratch) {
-  if (Warp() * kTileRows >= queries) return;
   const int cell = first_cell + BlockX();
   const int length = cache.cells.Length(cell);
   const auto back = [&](int half) { return Warp() * kTileRows + 8 * half + LaneRow(); };

@@ -38,7 +38,8 @@ struct Eviction {
   Candidates candidates;
   int cell_bits;
 
-  // Orders entries by score, then by position, then by the lower cell. No two are equal.
+  // Orders entries by score, then by position, then by the lower cell. No two are equal, while a
+  // position fits beside the cell: up to 4 million with 1,024 cells.
   __device__ Wide RankOf(int64_t slot) const {
     const uint32_t place =
         static_cast<uint32_t>(pool.positions[slot]) << cell_bits | (cells.count - 1 - BlockX());
