@@ -40,6 +40,11 @@ Obstacle ProbeCard(int device) {
                 ", and bfloat16 needs 8.0 (Ampere) or later",
             true};
   }
+  if (card.memoryPoolsSupported == 0) {
+    return {std::string("the ") + card.name +
+                " has no CUDA memory pools; use a whole card, or a vGPU with unified memory",
+            true};
+  }
   return {};
 }
 

@@ -149,10 +149,11 @@ void Stream::Await(Queue::Ticket ticket) {
   FreeSlotsBeyond(kMostSlotBytes);
 }
 
+// The longest unused go first: freeing waits for the device, so a step's own slots must stay.
 void Stream::FreeSlotsBeyond(size_t bytes) {
-  for (; TotalBytes(spare_slots_) > bytes; spare_slots_.pop_back()) {
-    Check(cudaFreeHost(spare_slots_.back().host));
-    Check(cudaFree(spare_slots_.back().device));
+  for (; TotalBytes(spare_slots_) > bytes; spare_slots_.pop_front()) {
+    Check(cudaFreeHost(spare_slots_.front().host));
+    Check(cudaFree(spare_slots_.front().device));
   }
 }
 

@@ -111,7 +111,7 @@ class Stream {
   Slot unused_;  // the rest of its last slot
   std::deque<Stretch> marked_;
   Queue::Ticket awaited_ = 0;
-  std::vector<Slot> spare_slots_;
+  std::deque<Slot> spare_slots_;  // in the order of their last use
 
   std::map<Queue::PassKey, cudaGraphExec_t> graphs_;  // null after the first pass
 };
@@ -126,9 +126,11 @@ class Buffer {
   T* Reserve(size_t count) {
     if (count <= count_) return get();
     if (in_graphs_) stream_.DropGraphs();
-    count_ = std::max(count, count_ + count_ / 2);
+    const size_t grown = std::max(count, count_ + count_ / 2);
     memory_.reset();
-    memory_ = stream_.Borrow(count_ * sizeof(T));
+    count_ = 0;  // in case Borrow throws
+    memory_ = stream_.Borrow(grown * sizeof(T));
+    count_ = grown;
     return get();
   }
   T* get() const { return reinterpret_cast<T*>(memory_.get()); }

@@ -1,10 +1,13 @@
 // The CUDA kernels on the emulation, and the emulation on kernels with planted faults.
 
+#include <cstdlib>
+#include <new>
 #include <numeric>
 #include <vector>
 
 #include "gmock/gmock.h"
 #include "kernels/cuda/block.cuh"
+#include "kernels/cuda/card.h"
 #include "kernels/cuda/stream.h"
 #include "kernels/selftest/selftest.h"
 #include "tests/kernels/cuda/plain_libraries.h"
@@ -27,6 +30,34 @@ TEST(Emulation, EveryKernelMatchesItsTwin) { ExpectTwins({.cramped = true}, self
 
 TEST(Emulation, TheyMatchWithAServersScratchAndNoGraphs) {
   ExpectTwins({.graphs = false}, selftest::AllHeads().subspan(1, 1));
+}
+
+TEST(Emulation, ACardWithoutMemoryPoolsFailsItsProbe) {
+  EXPECT_EQ(ProbeCard(0).cause, "");
+  setenv("EMULATED_GPU", "no-pools", 1);  // NOLINT(concurrency-mt-unsafe)
+  EXPECT_THAT(ProbeCard(0).cause, testing::HasSubstr("has no CUDA memory pools"));
+  unsetenv("EMULATED_GPU");  // NOLINT(concurrency-mt-unsafe)
+}
+
+// The emulation uses no address twice, so the same address is the same allocation.
+TEST(Emulation, StepsReuseTheirStagingAfterABurstHasFilledTheSpares) {
+  Stream stream(0);
+  const auto step = [&](size_t bytes) {
+    const void* room = stream.StageRoom<std::byte>(bytes);
+    stream.Await(stream.Mark());
+    return room;
+  };
+  step(size_t{128} << 20);
+  const void* first = step(1);
+  EXPECT_EQ(step(1), first);
+}
+
+TEST(Emulation, ABufferThatCouldNotGrowStillGivesMemory) {
+  Stream stream(0);
+  Buffer<float> buffer(stream, false);
+  buffer.Reserve(1);
+  EXPECT_THROW(buffer.Reserve(size_t{1} << 40), std::bad_alloc);
+  EXPECT_NE(buffer.Reserve(1), nullptr);
 }
 
 constexpr int kThreads = 128;

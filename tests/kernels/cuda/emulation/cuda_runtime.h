@@ -110,7 +110,7 @@ using cudaGraphExec_t = struct CUgraph_st*;
 using cudaMemPool_t = void*;
 struct cudaDeviceProp {
   const char* name;
-  int major, minor;
+  int major, minor, memoryPoolsSupported;
 };
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;

@@ -157,7 +157,8 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int /*device*/) {
-  *card = {"emulated GPU", HasDefect("old-card") ? 7 : 8, HasDefect("old-card") ? 5 : 0};
+  *card = {"emulated GPU", HasDefect("old-card") ? 7 : 8, HasDefect("old-card") ? 5 : 0,
+           HasDefect("no-pools") ? 0 : 1};
   return cudaSuccess;
 }
 
