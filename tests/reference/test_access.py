@@ -1,12 +1,17 @@
 """The API key and TLS: on both front ends, and in our own clients."""
 
+import contextlib
 import json
 import subprocess
 
 import grpc
 import pytest
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
 
 import certificates
+import test_hub
 import web
 from server import (
     GREEDY,
@@ -108,6 +113,7 @@ def test_http_needs_the_key(closed):
 
 def test_probes_metrics_and_the_pages_files_are_open(closed):
     assert closed.health() == closed.health(SERVICE) == "SERVING"
+    assert SERVICE in ProtoReflectionDescriptorDatabase(closed.channel).get_services()
     for path in ("/health", "/ready", "/metrics", "/", "/page/main.js"):
         assert fetch(closed, path, authorization=None).status == 200
 
@@ -143,6 +149,19 @@ def test_a_web_page_cannot_call_grpc_without_a_key(server):
     assert code == grpc.StatusCode.PERMISSION_DENIED
 
 
+@pytest.mark.parametrize("path", ["/v1/completions", "/v1/chat/completions", "/tokenize"])
+def test_a_web_page_of_another_origin_gets_no_leave_to_post_or_read(server, path):
+    origin = {"Origin": "https://other.test"}
+    connection = web.send(server.url, "/server_info", headers=origin)
+    info = connection.getresponse()
+    info.read()
+    connection.request("OPTIONS", path, None, origin | {"Access-Control-Request-Method": "POST"})
+    preflight = web.receive(connection)
+    post = web.call(server.url, path, CHAT if "chat" in path else HELLO, origin)
+    assert (preflight.status, post.status) == (405, 403)
+    assert not any("Access-Control-Allow-Origin" in one.headers for one in (info, preflight, post))
+
+
 def test_the_fullest_log_holds_no_secret_and_no_prompt(secure, pems):
     answer = grpc_calls(secure)["Generate"]().text
     refusal(grpc_calls(secure, "Bearer a-wrong-guess")["Generate"])
@@ -157,6 +176,41 @@ def test_the_fullest_log_holds_no_secret_and_no_prompt(secure, pems):
     private_key = (pems / "own.key").read_text().splitlines()[1]
     for secret in (KEY, "a-wrong-guess", private_key, "swordfish", answer):
         assert secret not in shown
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with contextlib.closing(test_hub.Hub(tmp_path)) as running:
+        running.token = "hf_the_right_one"
+        yield running
+
+
+def test_the_fullest_log_holds_no_hub_token(hub, small):
+    hub.files |= {name: (small / name).read_bytes() for name in ("config.json", "tokenizer.json")}
+
+    def log(token):
+        """The mock's weights are noise, so the server ends once it has fetched them."""
+        variables = {"HF_ENDPOINT": test_hub.url(hub.front), "HF_HOME": str(hub.home)}
+        variables |= {"HF_HUB_CACHE": str(hub.cache), "HF_HUB_OFFLINE": "0", "HF_TOKEN": token}
+        result = fail_to_serve(test_hub.NAME, "--kv-cache=4MiB", "--log-level=trace", **variables)
+        assert f"Bearer {token}" in hub.tokens[hub.front]
+        assert token not in result.stdout + result.stderr
+        return result.stderr
+
+    assert "is gated" in log("hf_a_wrong_one")
+    assert "Downloading" in log(hub.token)
+    assert "Using the cached copy" in log("hf_a_revoked_one")
+
+
+def test_a_lookup_that_leads_away_from_the_hub_is_not_followed(hub, monkeypatch):
+    def lead_away(handler):
+        hub.tokens[handler.server].append(handler.headers["Authorization"])
+        handler.reply(307, {"Location": test_hub.url(hub.storage) + handler.path})
+
+    hub.storage_host = "127.0.0.1"
+    monkeypatch.setattr(test_hub.Handler, "do_HEAD", lead_away)
+    assert "check HF_ENDPOINT" in hub.refusal(HF_TOKEN=hub.token)
+    assert (hub.tokens[hub.front], hub.tokens[hub.storage]) == ([f"Bearer {hub.token}"], [])
 
 
 def test_our_clients_are_let_in(closed):

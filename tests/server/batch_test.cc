@@ -1,10 +1,13 @@
 #include "server/http/openai/batch.h"
 
+#include <future>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "server/http/openai/api.h"
 #include "server/request_limits.h"
 #include "tests/server/scripted_engine.h"
 
@@ -59,6 +62,30 @@ TEST_F(HttpBatch, AnAnswerThatIsNotStreamedMayBeLarger) {
   const Batch::News news = batch_->Await();
   EXPECT_EQ(news.end, absl::OkStatus());
   EXPECT_EQ(news.shares.at(0).text().size(), kMaxUnreadBytes * 5 / 4);
+}
+
+// A fault shows as a wait that never ends.
+TEST_F(HttpBatch, FourLargeBodiesAreTokenizedAtOnceAndNoSmallOneWaitsForThem) {
+  Telemetry telemetry = {.metrics = Metrics("winnow_", "model", {}),
+                         .log = RequestLog(LogFormat::kText)};
+  OpenAiApi api(telemetry);
+  HttpRequest stalling = {.body = R"({"prompt": "a", "context": "b"})", .discard_body = [] {}};
+  stalling.body.resize(kSmallRequestBytes + 1, ' ');
+  std::vector<std::future<OpenAiApi::Result>> large;
+  for (int i = 0; i < 4; ++i) {
+    large.push_back(
+        std::async(std::launch::async, [&] { return api.Complete(engine_, stalling); }));
+    engine_->AwaitRequest(i);
+  }
+
+  HttpRequest small = stalling;
+  small.body.pop_back();
+  EXPECT_TRUE(api.Tokenize(engine_, small).ok());
+
+  engine_->Resume();
+  for (int i = 0; i < 4; ++i) engine_->Cancel(i);
+  for (auto& reply : large) EXPECT_TRUE(absl::IsCancelled(reply.get().status()));
+  EXPECT_TRUE(api.Tokenize(engine_, stalling).ok());
 }
 
 }  // namespace
