@@ -55,11 +55,21 @@ std::vector<std::string> WordsOf(std::string_view text) {
   return absl::StrSplit(spaced, ' ', absl::SkipEmpty());
 }
 
+// Scripts without case are left out, since many put no spaces between words.
+bool JoinsAWord(int32_t character) {
+  const utf8proc_category_t category = utf8proc_category(character);
+  return category == UTF8PROC_CATEGORY_LL || category == UTF8PROC_CATEGORY_LU ||
+         (character >= '0' && character <= '9');
+}
+
+bool FollowsAWord(std::string_view text, size_t at) {
+  return at > 0 && JoinsAWord(PreviousCharacter(text, at));
+}
+
 // "12" is not in "123", nor "cat" in "category".
 bool HasPhrase(std::string_view text, std::string_view phrase) {
   const auto splits_a_word = [text](size_t at) {
-    return at > 0 && at < text.size() && absl::ascii_isalnum(text[at - 1]) &&
-           absl::ascii_isalnum(text[at]);
+    return at < text.size() && FollowsAWord(text, at) && JoinsAWord(NextCharacter(text, at));
   };
   for (size_t at = text.find(phrase); at != kNowhere; at = text.find(phrase, at + 1)) {
     if (!splits_a_word(at) && !splits_a_word(at + phrase.size())) return true;
@@ -79,8 +89,7 @@ std::string TakeNumber(std::string_view text, size_t& at) {
     const std::string_view rest = text.substr(std::min(from, text.size()));
     return rest.substr(0, rest.find_first_not_of(kDigits));
   };
-  const bool negative =
-      at > 0 && text[at - 1] == '-' && (at == 1 || !absl::ascii_isalnum(text[at - 2]));
+  const bool negative = at > 0 && text[at - 1] == '-' && !FollowsAWord(text, at - 1);
   std::string number(digits_at(at));
   at += number.size();
   const bool may_group = number.size() <= 3;
@@ -94,15 +103,22 @@ std::string TakeNumber(std::string_view text, size_t& at) {
   return (negative ? "-" : "") + WithoutTrailingZeros(number);
 }
 
+// Nothing unless all of the text is one number.
+std::optional<std::string> AsNumber(std::string_view text) {
+  size_t at = text.starts_with('-') ? 1 : 0;
+  if (text.find_first_of(kDigits) != at) return std::nullopt;
+  std::string number = TakeNumber(text, at);
+  if (at < text.size()) return std::nullopt;
+  return number;
+}
+
 // An answer that is a number is compared by value, with each number of the text.
 bool HasAnswer(std::string_view text, std::string_view answer) {
-  size_t end = answer.starts_with('-') ? 1 : 0;
-  if (answer.find_first_of(kDigits) != end) return HasPhrase(text, answer);
-  const std::string number = TakeNumber(answer, end);
-  if (end < answer.size()) return HasPhrase(text, answer);
+  const std::optional<std::string> number = AsNumber(answer);
+  if (!number) return HasPhrase(text, answer);
   for (size_t at = 0; (at = text.find_first_of(kDigits, at)) != kNowhere;) {
-    const bool in_a_word = at > 0 && absl::ascii_isalpha(text[at - 1]);
-    if (TakeNumber(text, at) == number && !in_a_word) return true;
+    const bool in_a_word = FollowsAWord(text, at);
+    if (TakeNumber(text, at) == *number && !in_a_word) return true;
   }
   return false;
 }
@@ -168,8 +184,9 @@ std::string Formula(std::string_view latex) {
   for (size_t at = 0; at + 2 < text.size(); ++at) {
     if (text[at] == '{' && text[at + 2] == '}') text.replace(at, 3, 1, text[at + 1]);
   }
-  if (text.find_first_not_of("-.0123456789") == kNowhere) return WithoutTrailingZeros(text);
-  return std::string(absl::StripSuffix(text, "."));
+  if (text.ends_with('.')) text.pop_back();
+  if (text.starts_with('.') || text.starts_with("-.")) text.insert(text.find('.'), "0");
+  return AsNumber(text).value_or(text);
 }
 
 double GradeOne(Metric metric, std::string_view text, std::string_view answer) {

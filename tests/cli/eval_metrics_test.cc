@@ -22,6 +22,11 @@ TEST(Contains, FindsAnyAnswerAsWholeWordsInAnyCase) {
   EXPECT_EQ(Graded(Metric::kContains, "", {"12"}), 0);
 }
 
+TEST(Contains, KnowsTheWordsOfOtherAlphabets) {
+  EXPECT_EQ(Graded(Metric::kRecall, "Никогда, Müller, café, Б5", {"да", "ller", "caf", "5"}), 0);
+  EXPECT_EQ(Graded(Metric::kRecall, "«Да», 第5章, ไปกรุงเทพวันนี้", {"да", "5", "กรุงเทพ"}), 1);
+}
+
 TEST(Contains, ComparesNumbersByValue) {
   EXPECT_EQ(Graded(Metric::kContains, "2.5, 5.75, 5,000, -5 or B5", {"5"}), 0);
   EXPECT_EQ(Graded(Metric::kRecall, "42, $1,000.00, 3-5 and -7.", {"42.0", "1000", "5", "-7"}), 1);
@@ -49,6 +54,10 @@ TEST(Boxed, ComparesTheLastBoxWhateverItsLook) {
   EXPECT_TRUE(right(R"(\boxed{90.0})", R"(90^\circ)"));
   EXPECT_TRUE(right(R"(\boxed{\{1\}})", R"(So it is \boxed{\{1\}}.)"));
   EXPECT_TRUE(right(R"(\boxed{1\\2})", R"(1 \\ 2)"));
+  EXPECT_TRUE(right(R"(\boxed{58500})", "58,500"));
+  EXPECT_TRUE(right(R"(\boxed{\$1,000.00})", "1000"));
+  EXPECT_TRUE(right(R"(\boxed{-0.25})", "-.250"));
+  EXPECT_FALSE(right(R"(\boxed{12})", "1,2"));
   EXPECT_FALSE(right(R"(\boxed{90})", "9"));
   EXPECT_FALSE(right(R"(\boxed{3} or \boxed{4})", "3"));
   EXPECT_FALSE(right(R"(\boxed{3)", "3"));
