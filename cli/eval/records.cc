@@ -13,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "cli/eval/csv.h"
 #include "model/status.h"
+#include "model/text/unicode.h"
 
 // Values then know their place in the text. The library gives such a build a namespace of its own.
 #define JSON_DIAGNOSTIC_POSITIONS 1
@@ -31,11 +32,26 @@ absl::Status AtLine(int line, const Pieces&... pieces) {
 
 int Lines(std::string_view text) { return static_cast<int>(std::ranges::count(text, '\n')); }
 
-bool IsBlank(std::string_view text) { return absl::StripAsciiWhitespace(text).empty(); }
+// Of any spaces: cells that were pasted from the web often have no-break ones.
+std::string_view Stripped(std::string_view text) {
+  for (size_t at = 0; !text.empty() && IsSpace(NextCharacter(text, at)); at = 0) {
+    text.remove_prefix(at);
+  }
+  for (size_t at = text.size(); at > 0 && IsSpace(PreviousCharacter(text, at));) {
+    text = text.substr(0, at);
+  }
+  return text;
+}
+
+bool IsBlank(std::string_view text) { return Stripped(text).empty(); }
 
 std::string FieldName(std::string_view written) {
-  return absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripAsciiWhitespace(written)),
-                             {{" ", "_"}, {"-", "_"}});
+  return absl::StrReplaceAll(absl::AsciiStrToLower(Stripped(written)), {{" ", "_"}, {"-", "_"}});
+}
+
+Cells FieldNames(Cells cells) {
+  std::ranges::transform(cells, cells.begin(), FieldName);
+  return cells;
 }
 
 // `source` is the text that `value` was parsed from.
@@ -106,9 +122,8 @@ absl::StatusOr<std::vector<Record>> JsonRecords(std::string_view text,
                                                 std::span<const std::string_view> key_names) {
   ASSIGN_OR_RETURN(const Json document, ParseJson(text, 1));
   std::vector<const Json*> arrays;
-  bool is_row = !document.is_array();
+  bool is_row = document.is_primitive();
   if (document.is_object()) {
-    is_row = false;
     for (const auto& [name, value] : document.items()) {
       is_row |= absl::c_linear_search(key_names, FieldName(name));
       if (value.is_array() && !value.empty() && value[0].is_object()) arrays.push_back(&value);
@@ -151,8 +166,7 @@ std::optional<Header> FindHeader(std::string_view text,
   for (int left = kMostTitleLines; left > 0 && !text.empty(); --left) {
     for (const char separator : {',', ';', '\t', '|'}) {
       std::string_view rest = text;
-      Cells names = TakeCsvRow(rest, separator).value_or(Cells());
-      std::ranges::transform(names, names.begin(), FieldName);
+      Cells names = FieldNames(TakeCsvRow(rest, separator).value_or(Cells()));
       const int known = absl::c_count_if(
           key_names, [&](std::string_view key) { return absl::c_linear_search(names, key); });
       if (known <= most) continue;
@@ -191,8 +205,11 @@ absl::StatusOr<std::vector<Record>> CsvRecords(std::string_view text,
                     names.size(), "; quote any cell that has a line break or '",
                     std::string(1, separator), "' in it");
     }
-    // Files that were joined have a header each.
-    if (std::ranges::equal(*cells, names, {}, FieldName)) continue;
+    // Files that were joined have a header each, whose columns may be in another order.
+    if (Cells again = FieldNames(*cells); std::ranges::is_permutation(again, names)) {
+      names = std::move(again);
+      continue;
+    }
     for (size_t i = 0; i < names.size(); ++i) {
       if (IsBlank((*cells)[i])) continue;
       record.fields.push_back({names[i], Field::Kind::kCell, {std::move((*cells)[i])}});
@@ -209,7 +226,9 @@ absl::StatusOr<std::vector<Record>> ParseRecords(std::string_view text, std::str
   if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {
     return AtLine(1 + Lines(text.substr(0, zero)), "a zero byte; save the file as UTF-8 text");
   }
-  const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+  std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+  // Files that were joined may have a byte order mark each.
+  absl::StrReplaceAll({{"\n\xEF\xBB\xBF", "\n"}}, &lines);
   const std::string type = absl::AsciiStrToLower(extension);
   const std::string_view start = absl::StripLeadingAsciiWhitespace(lines);
   const bool is_json = absl::StrContains(type, "json") ||

@@ -29,7 +29,7 @@ struct Record {
   std::vector<Field> fields;
 };
 
-// Reads JSON Lines, JSON or CSV: by the extension if it is known, else by the first character.
+// Reads JSON Lines, JSON or CSV, in UTF-8: by a known extension, else by the first character.
 // CSV's header is the row at the top with the most `key_names`. An error starts with its line.
 absl::StatusOr<std::vector<Record>> ParseRecords(std::string_view text, std::string_view extension,
                                                  std::span<const std::string_view> key_names);

@@ -47,6 +47,19 @@ TEST(Data, EveryFormOfAFileReadsAlike) {
   }
 }
 
+TEST(Data, FilesThatWereJoinedKeepTheirOwnHeaders) {
+  constexpr std::string_view kBoth = "contains: [] Q=A [] R=B";
+  EXPECT_EQ(Digest("question,answer\nQ,A\nQuestion,Answer\nR,B"), kBoth);
+  EXPECT_EQ(Digest("question,answer\r\nQ,A\r\n\uFEFFquestion,answer\r\nR,B"), kBoth);
+  EXPECT_EQ(Digest("question,answer\nQ,A\nanswer,question\nB,R"), kBoth);
+}
+
+TEST(Data, ANoBreakSpaceIsASpace) {
+  EXPECT_EQ(Digest("context\u00A0,question,answer\nC,Q,A\n\u00A0,,"), "contains: [C] Q=A");
+  EXPECT_THAT(Digest("question,answer\nQ,A\nR,\u00A0"),
+              testing::StartsWith("line 3: the row has no answers"));
+}
+
 TEST(Data, RowsWithOneContextAreOneSample) {
   constexpr std::string_view kRows = "context,question\nA,1\nB,2\n,3\nA,4\n,5\n";
   EXPECT_EQ(Digest(kRows), "agreement: [A] 1= 4= [B] 2= | agreement: [] 3= [] 5=");
