@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -179,6 +180,7 @@ absl::Status Measure(const EvalOptions& options, const Client& client,
     return status;
   if (options.json) std::cout << JsonReport(findings) << std::flush;
   (options.json ? std::cerr : std::cout) << TextReport(findings) << std::flush;
+  if (!std::cout) return absl::DataLossError("the report cannot be written to standard output");
   if (status.ok() && findings.tables.empty()) {
     return absl::InvalidArgumentError("every sample is too long for this server");
   }
@@ -197,7 +199,7 @@ absl::Status Eval(EvalOptions options) {
                              .length = conditions.length,
                              .tokenize = std::bind_front(TokenizeText, std::cref(client))};
   ASSIGN_OR_RETURN(built_in.text, ReadProse(conditions.text));
-  if (SamplesOverlap(built_in)) {
+  if (absl::c_linear_search(conditions.tasks, "reading") && SamplesOverlap(built_in)) {
     findings.notes.emplace_back(
         "--text is so short that samples overlap, which narrows the intervals of `reading`.");
   }

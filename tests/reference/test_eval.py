@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +71,7 @@ def test_every_policy_holds_the_same_bytes(everything):
 
 def test_a_context_is_cut_once_and_before_its_question(server, everything):
     rows = [row for row in everything["rows"] if row["task"] == "needles" and row["target"]]
+    assert rows
     for row in rows:
         kept = []
         for question in ("The secret number for tiger is ", "And for lemon?"):
@@ -203,7 +205,9 @@ def test_a_context_that_is_too_long_is_counted(server, tmp_path):
     assert [sample["line"] for sample in result["too_long"]] == [1, 2]
     assert {row["samples"] for row in result["rows"]} == {1}
     assert "Too long, and left out: 2 samples" in result["text"]
-    assert evaluate(server, "--data", tmp_path / "a.jsonl", "--samples", 2).returncode == 1
+    only_those = evaluate(server, "--data", tmp_path / "a.jsonl", "--samples", 2)
+    assert only_those.returncode == 1
+    assert "every sample is too long" in only_those.stderr
 
 
 def test_an_interrupted_run_reports_the_samples_that_it_finished(server):
@@ -263,6 +267,18 @@ def test_one_long_sample_is_reported_as_far_as_it_got(server, tmp_path):
 )
 def test_a_wrong_flag_is_one_line(server, flags, words):
     assert_fails_in_one_line(evaluate(server, *flags), words)
+
+
+def test_a_report_that_is_lost_is_a_failure(server, tmp_path):
+    data = write_rows(tmp_path / "a.jsonl", [{"question": "Why?"}])
+    command = [BIN / "winnow", "eval", "--server", server.address, "--data", data, *SHORT]
+    with Path("/dev/full").open("w") as full:
+        pipes = {"stdout": full, "stderr": subprocess.PIPE, "text": True}
+        result = subprocess.run(
+            list(map(str, command)), env=environment(), timeout=TIMEOUT, check=False, **pipes
+        )
+    assert result.returncode == 1
+    assert "the report cannot be written" in result.stderr
 
 
 def test_a_wrong_file_is_one_line(server, tmp_path):
