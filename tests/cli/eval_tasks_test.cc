@@ -2,9 +2,11 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_join.h"
 #include "cli/eval/built_in.h"
 #include "cli/eval/prose.h"
 #include "gmock/gmock.h"
@@ -13,11 +15,14 @@
 namespace winnow::eval {
 namespace {
 
-// A token is four bytes.
+// A token is four bytes, and is named by the first.
 BuiltInOptions WithLength(int length) {
   return {.length = length,
           .tokenize = [](std::string_view text) -> absl::StatusOr<std::vector<uint32_t>> {
-            return std::vector<uint32_t>(text.size() / 4);
+            std::vector<uint32_t> tokens(text.size() / 4);
+            for (size_t i = 0; i < tokens.size(); ++i)
+              tokens[i] = static_cast<uint8_t>(text[4 * i]);
+            return tokens;
           }};
 }
 
@@ -56,6 +61,26 @@ TEST(BuiltIn, TheSeedAndTheIndexDecideASample) {
   EXPECT_EQ(context(1, 2), context(1, 2));
   EXPECT_NE(context(1, 2), context(1, 3));
   EXPECT_NE(context(1, 2), context(2, 2));
+}
+
+// Published figures were measured on these texts, so a change here means measuring them again.
+TEST(BuiltIn, ASeedKeepsItsText) {
+  const std::pair<std::string_view, uint32_t> checksums[] = {
+      {"needle", 930079417},     {"needles", 2426349842}, {"values", 3173414143},
+      {"variables", 2128257289}, {"reading", 2003595136}, {"report", 3821123201}};
+  BuiltInOptions options = WithLength(1024);
+  options.seed = 1;
+  for (const auto& [name, wanted] : checksums) {
+    const Sample sample = BuiltInTask(name, options).make(1).value();
+    std::string text = sample.context;
+    for (const Question& question : sample.questions) {
+      for (const uint32_t token : question.request.token_ids()) text += static_cast<char>(token);
+      text += question.text + absl::StrJoin(question.answers, "");
+    }
+    uint32_t checksum = 0;
+    for (const char byte : text) checksum = 31 * checksum + static_cast<uint8_t>(byte);
+    EXPECT_EQ(checksum, wanted) << name;
+  }
 }
 
 TEST(BuiltIn, AReportGrowsToTheLengthWithDistinctFacts) {
