@@ -94,7 +94,8 @@ def answer(complete, eviction, seed):
         return_token_ids=True,
         cache_details=eviction != "none",  # without them, a request's steps overlap
     )
-    return response["choices"][0] | {"retention": response["cache"].get("retention") or [1]}
+    retention = [1] if eviction == "none" else response["cache"]["retention"]
+    return response["choices"][0] | {"retention": retention}
 
 
 def distance(got, wanted):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import lzma
 import re
 import shutil
 import tarfile
@@ -34,7 +35,7 @@ def stamp():
 
 
 def files_of(environment):
-    """Those of the pinned packages and of all that they depend on, and whether each names it."""
+    """Those of the pinned packages and of all that they depend on."""
     records = [json.loads(file.read_text()) for file in environment.glob("conda-meta/*.json")]
     unvisited = {record["name"]: record for record in records}
     names = [name for name, _ in pins() if name not in LEFT_OUT]
@@ -78,7 +79,7 @@ def pack(environment, archive):
 
 def unpack(archive, folder):
     """Does nothing if the folder already has today's pins."""
-    done = folder / "pins.sha256"
+    done = folder / ".unpacked"  # written last, so that a run that was cut short starts again
     if done.exists() and done.read_text() == stamp():
         return
     remedy = "run `./dev gpu-check pack` on a machine with a network, and copy it here"
@@ -89,14 +90,11 @@ def unpack(archive, folder):
     try:
         with tarfile.open(archive) as tar:
             tar.extractall(folder, filter="data")
-    except (tarfile.TarError, EOFError) as error:
-        done.unlink(missing_ok=True)
+    except (tarfile.TarError, lzma.LZMAError, EOFError) as error:
         raise CheckError(f"{archive} is damaged ({error}); {remedy}") from None
-    packed = done.read_text()
-    done.unlink()
-    if packed != stamp():
+    if (folder / "pins.sha256").read_text() != stamp():
         raise CheckError(f"{archive} was packed from other pins; {remedy}")
     for file in folder.rglob("*"):
         if file.is_file() and not file.is_symlink() and PLACEHOLDER in (text := file.read_bytes()):
             file.write_bytes(text.replace(PLACEHOLDER, bytes(folder)))
-    done.write_text(packed)
+    done.write_text(stamp())

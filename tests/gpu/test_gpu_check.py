@@ -1,7 +1,9 @@
 """The logic of `./dev gpu-check`'s steps, with the emulation as its GPU."""
 
 import os
+import random
 import re
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -60,3 +62,19 @@ def test_a_missing_or_damaged_archive_names_the_remedy(tmp_path):
     archive.write_text("not an archive")
     with pytest.raises(CheckError, match=r"(?s)damaged.*gpu-check pack"):
         libraries.unpack(archive, tmp_path / "libraries")
+
+
+def test_an_archive_that_breaks_midway_never_counts_as_unpacked(tmp_path):
+    archive, folder = tmp_path / "libraries.tar.xz", tmp_path / "libraries"
+    library = random.Random(0).randbytes(1 << 17).hex().encode()
+    with tarfile.open(archive, "w:xz", preset=0) as tar:
+        for name, content in {"pins.sha256": libraries.stamp().encode(), "a.so": library}.items():
+            (tmp_path / name).write_bytes(content)
+            tar.add(tmp_path / name, name)
+    whole = archive.read_bytes()
+    archive.write_bytes(whole[:100_000] + bytes(1000) + whole[101_000:])
+    with pytest.raises(CheckError, match="damaged"):
+        libraries.unpack(archive, folder)
+    archive.write_bytes(whole)
+    libraries.unpack(archive, folder)
+    assert (folder / "a.so").read_bytes() == library
