@@ -66,9 +66,10 @@ def cluster(tmp_path_factory, everything):
         ({}, (), "winnow"),
         ({}, GPU, "7"),
         (ONE_DISK, (), "x" * 53),
+        ({}, (), "7-winnow-0.1"),
         (EVERYTHING, (), "winnow"),
     ],
-    ids=["cpu", "gpu", "one-disk", "everything"],
+    ids=["cpu", "gpu", "one-disk", "odd-name", "everything"],
 )
 def test_kubernetes_accepts_it_strictly_and_restricted(cluster, values, flags, release):
     objects = render(values, *flags, release=release)
@@ -174,9 +175,8 @@ def test_with_a_key_and_tls_the_pod_is_closed_but_probed_and_scraped(small, tmp_
     picker = chart.picker_parameters(objects, "metrics-data-source") | {"path": "/metrics"}
     with Daemon(BIN / "winnow", *arguments, env=chart.variables_of(container, objects)) as running:
         running.wait_until(lambda: status("https", "/ready") == 200)
-        assert [status(get["scheme"], get["path"]) for get in (*probes, scrape, picker)] == [
-            200
-        ] * 5
+        for get in (*probes, scrape, picker):
+            assert status(get["scheme"], get["path"]) == 200, get
         assert status("https", "/v1/models") == 401
         assert status("https", "/v1/models", Authorization=f"Bearer {key}") == 200
 
@@ -191,11 +191,12 @@ def test_the_monitor_verifies_pods_only_if_it_is_told_how(everything):
     assert tls_config(render(EVERYTHING | {"serviceMonitor": told})) == told["tlsConfig"]
 
 
-def test_each_server_value_is_a_flag():
+def test_the_server_values_are_the_flags():
     schema = json.loads((CHART / "values.schema.json").read_text())
     names = schema["properties"]["server"]["properties"]
     flags = {"--" + re.sub("[A-Z]", lambda c: f"-{c[0].lower()}", name) for name in names}
-    assert flags <= set(re.findall(r"--[a-z-]+", run("serve", "--help").stdout))
+    listed = re.findall(r"^ {12}(--[a-z-]+)", run("serve", "--help").stdout, re.MULTILINE)
+    assert flags == set(listed) - {"--api-key", "--tls-cert", "--tls-key"}  # from Secrets
 
 
 def test_each_policy_is_a_value():

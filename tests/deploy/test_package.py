@@ -41,6 +41,7 @@ def test_the_package_serves_every_policy_by_itself(package, tmp_path):
     (document := tmp_path / "document.txt").write_text(REPORT.read_text()[:500])
     http_port, grpc_port = free_ports(2)
     flags = ("--kv-cache", "64MiB", "--http-port", http_port, "--grpc-port", grpc_port)
+    sampling = ("--max-tokens", 18, "--ignore-eos", "--temperature", 0)
     with Container(package, "serve", "/model", *flags, readable=files) as server:
         server.wait_until(lambda: fetch(f"http://127.0.0.1:{http_port}/ready")[0] == 200)
         for eviction in [
@@ -55,15 +56,13 @@ def test_the_package_serves_every_policy_by_itself(package, tmp_path):
                 *(package / "bin/winnow", "generate", "--server", f"127.0.0.1:{grpc_port}"),
                 *(
                     "--json",
-                    "--max-tokens",
-                    18,
-                    "--ignore-eos",
-                    "--temperature",
-                    0,
+                    *sampling,
                     "--eviction",
                     eviction,
+                    "--context",
+                    document,
+                    "Sum this up.",
                 ),
-                *("--context", document, "Sum this up."),
             )
             cache = json.loads(answer)["cache"]
             evicted = int(cache["bytes"]) < int(cache["full_bytes"])

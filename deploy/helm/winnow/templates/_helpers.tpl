@@ -1,9 +1,11 @@
 {{/* Short enough for a suffix, and with "winnow" in it for the alerts to find its job by. */}}
 {{- define "winnow.name" -}}
-{{- if contains "winnow" .Release.Name -}}
-{{ .Release.Name }}
+{{- /* Unlike a release's name, a Service's has no dot, and starts with a letter. */ -}}
+{{- $release := replace "." "-" .Release.Name -}}
+{{- if and (contains "winnow" $release) (regexMatch "^[a-z]" $release) -}}
+{{ $release }}
 {{- else -}}
-winnow-{{ .Release.Name | trunc 46 | trimSuffix "-" }}
+winnow-{{ $release | trunc 46 | trimSuffix "-" }}
 {{- end -}}
 {{- end }}
 
