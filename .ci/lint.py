@@ -43,6 +43,9 @@ def main() -> int:
     parser.add_argument("--cache", type=Path, help="where clean clang-tidy results are kept")
     parser.add_argument("paths", nargs="*", type=Path, help="by default, the whole checkout")
     args = parser.parse_args()
+    for path in args.paths:
+        if not path.exists():
+            parser.error(f"there is no {path}")
     paths = [path.resolve() for path in args.paths]
     os.chdir(ROOT)
 

@@ -82,7 +82,8 @@ class Invocation {
       }
     }
     const absl::Status status = command_.run();
-    return status.ok() ? 0 : Fail(kFailure, WithVariables(status.message()));
+    if (!status.ok()) return Fail(kFailure, WithVariables(status.message()));
+    return std::cout.flush() ? 0 : Fail(kFailure, "standard output cannot be written");
   }
 
  private:

@@ -180,7 +180,6 @@ absl::Status Measure(const EvalOptions& options, const Client& client,
     return status;
   if (options.json) std::cout << JsonReport(findings) << std::flush;
   (options.json ? std::cerr : std::cout) << TextReport(findings) << std::flush;
-  if (!std::cout) return absl::DataLossError("the report cannot be written to standard output");
   if (status.ok() && findings.tables.empty()) {
     return absl::InvalidArgumentError("every sample is too long for this server");
   }

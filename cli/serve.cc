@@ -97,6 +97,7 @@ void Announce(const v1::GetServerInfoResponse& info, const Address& grpc, const 
                           : "by default; on offer: " + absl::StrJoin(info.policies(), ", "),
                    CommandToTry(grpc, access, !locked))
             << std::flush;
+  std::cout.clear();  // a server whose announcement went nowhere has not failed
 }
 
 absl::StatusOr<Access> ReadAccess(const ServeOptions& options) {

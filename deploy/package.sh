@@ -80,8 +80,9 @@ copy_licenses() {
   done
   for environment in "$1"/*.files; do
     while read -r record; do
-      source=$(sed -n 's|.*"extracted_package_dir": "\(.*\)".*|\1|p' "$record")/info/licenses
-      [[ ! -d $source ]] || cp -RL "$source" "$1/$(basename "$record" .json)"
+      source=$(sed -n 's|.*"extracted_package_dir": "\(.*\)".*|\1|p' "$record")/info
+      [[ -d $source ]] || die "the licences in $source are gone: delete $environments, and try again"
+      [[ ! -d $source/licenses ]] || cp -RL "$source/licenses" "$1/$(basename "$record" .json)"
     done < <(grep -lFf "$environment" "$environments/$(basename "$environment" .files)"/conda-meta/*.json)
     rm "$environment"
   done

@@ -1,6 +1,7 @@
 #include "scheduler/capacity.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -48,6 +49,14 @@ absl::StatusOr<Capacity> Capacity::Choose(const EngineOptions& options, const Mo
                         "turn YaRN on with "
                         "--hf-overrides",
                         config.max_positions, max_model_len));
+  }
+
+  // A GPU breaks ties in eviction by a position and a cell that share 32 bits.
+  const int64_t most_positions = (int64_t{1} << 32) / std::bit_ceil<uint32_t>(config.cells());
+  if (room.gpu && max_model_len > most_positions) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("on a GPU, --max-model-len can be at most %d for this model, not %d",
+                        most_positions, max_model_len));
   }
 
   // Each entry also has a position and a score.

@@ -74,7 +74,8 @@ bool CountFields(google::protobuf::io::CodedInputStream& wire,
 
 absl::Status Malformed() {
   return absl::InvalidArgumentError(
-      "the request does not parse as its winnow.v1 message, or has text that is not UTF-8");
+      "the request does not parse as its winnow.v1 message, has text that is not UTF-8, or nests "
+      "messages over 100 deep (an object in a Struct takes three)");
 }
 
 absl::Status CheckFieldCount(grpc::ByteBuffer& request) {

@@ -65,12 +65,6 @@ bool IsUsable(const fs::path& snapshot, Files files) {
   return shards.ok() && std::ranges::all_of(*shards, has);
 }
 
-// Whether a lookup failed with the hub's own EntryNotFound, which HubClient words so. Any other 404
-// may be a proxy's, and says nothing lasting about the file.
-bool IsEntryNotFound(const absl::Status& status, std::string_view name) {
-  return absl::StrContains(status.message(), absl::StrCat(" has no ", name, ":"));
-}
-
 // Fills one commit's snapshot, asking the hub only about what the cache lacks.
 struct SnapshotFiller {
   HubClient& client;
@@ -94,7 +88,7 @@ struct SnapshotFiller {
     const absl::StatusOr<HubFile> file = client.LookUp(commit, name);
     if (file.ok()) return Add(*file);
     if (!absl::IsNotFound(file.status())) return file.status();
-    if (IsEntryNotFound(file.status(), name)) {
+    if (IsAbsentFile(file.status())) {
       cache.SetAbsent(commit, name).IgnoreError();  // a read-only cache will just ask again
     }
     return absl::OkStatus();

@@ -20,6 +20,7 @@ namespace {
 
 constexpr int kRetries = 3;
 constexpr int kMaxRedirects = 10;
+constexpr std::string_view kAbsentFile = "winnow/absent-file";
 
 absl::Duration Pause(int retry) { return absl::Milliseconds(250 << retry); }
 
@@ -38,7 +39,17 @@ std::string_view Origin(std::string_view url) {
   return url.substr(0, url.find('/', url.find("//") + 2));
 }
 
+// For messages: a mirror's address may hold a user's name and password.
+std::string WithoutUser(std::string url) {
+  const size_t at = Origin(url).rfind('@');
+  const size_t host = url.find("//");
+  if (at != std::string::npos && host < at) url.erase(host + 2, at - host - 1);
+  return url;
+}
+
 }  // namespace
+
+bool IsAbsentFile(const absl::Status& status) { return status.GetPayload(kAbsentFile).has_value(); }
 
 HubClient::HubClient(HubSettings settings, std::string repository)
     : settings_(std::move(settings)), repository_(std::move(repository)), lookups_(NewSession()) {
@@ -107,7 +118,7 @@ absl::StatusOr<HubFile> HubClient::LookUp(std::string_view revision, std::string
   if (!IsCommit(file.commit) || !IsChecksum(file.checksum) || !absl::SimpleAtoi(size, &file.size) ||
       file.size < 0 || (IsCommit(revision) && file.commit != revision)) {
     return absl::UnavailableError(
-        absl::StrCat(settings_.endpoint, " did not give the commit, checksum and size of ", name,
+        absl::StrCat(WithoutUser(settings_.endpoint), " did not give the commit, checksum and size of ", name,
                      " as the Hugging Face hub does: check HF_ENDPOINT and any proxy"));
   }
   return file;
@@ -156,7 +167,7 @@ absl::Status HubClient::Download(const HubFile& file, int descriptor) const {
 
 absl::Status HubClient::Explain(const cpr::Response& response, std::string_view revision,
                                 std::string_view name) const {
-  const std::string& hub = settings_.endpoint;
+  const std::string hub = WithoutUser(settings_.endpoint);
   if (response.error) {
     return absl::UnavailableError(absl::StrCat(
         "cannot get ", name, " of ", repository_, " from ", hub, " (", response.error.message,
@@ -175,8 +186,10 @@ absl::Status HubClient::Explain(const cpr::Response& response, std::string_view 
         absl::StrCat(repository_, " has no revision ", revision, ": check --revision"));
   }
   if (code == "EntryNotFound") {
-    return absl::NotFoundError(absl::StrCat(repository_, " has no ", name,
-                                            ": name a checkpoint in the transformers format"));
+    absl::Status absent = absl::NotFoundError(absl::StrCat(
+        repository_, " has no ", name, ": name a checkpoint in the transformers format"));
+    absent.SetPayload(kAbsentFile, {});
+    return absent;
   }
   // The hub does not tell strangers whether a repository is private or absent.
   if (response.status_code == 401 || response.status_code == 403 || response.status_code == 404) {

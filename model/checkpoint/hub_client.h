@@ -17,6 +17,10 @@ class Session;
 
 namespace winnow {
 
+// Whether the hub itself said that it lacks the file. Any other 404 may be a proxy's, and says
+// nothing lasting.
+bool IsAbsentFile(const absl::Status& status);
+
 // Talks to the hub about one repository. It uses only /resolve/, which every mirror serves.
 class HubClient {
  public:

@@ -126,12 +126,21 @@ HttpResponse TooLarge() {
 }
 
 // For what cpp-httplib refuses by itself.
-void ExplainError(const httplib::Request& /*request*/, httplib::Response& response) {
-  if (!response.body.empty()) return;
-  Send(response.status == 413
-           ? TooLarge()
-           : ErrorResponse(response.status, httplib::status_message(response.status)),
-       response);
+HttpResponse ExplainStatus(int status) {
+  switch (status) {
+    case 400:
+      return ErrorResponse(
+          status, absl::StrCat("the request is not valid HTTP/1.1, or has over ",
+                               CPPHTTPLIB_HEADER_MAX_COUNT, " headers or one of over ",
+                               CPPHTTPLIB_HEADER_MAX_LENGTH, " bytes"));
+    case 413:
+      return TooLarge();
+    case 414:
+      return ErrorResponse(status, absl::StrCat("the URL's line is over ",
+                                                CPPHTTPLIB_REQUEST_URI_MAX_LENGTH, " bytes"));
+    default:
+      return ErrorResponse(status, httplib::status_message(status));
+  }
 }
 
 HttpRequest WithoutBody(const httplib::Request& request) {
@@ -162,7 +171,9 @@ class Httplib final : public HttpListener, private httplib::Server {
     set_write_timeout(kStallSeconds);
     set_payload_max_length(kMaxRequestBytes);
     set_default_headers({{"X-Content-Type-Options", "nosniff"}});
-    set_error_handler(Handler(ExplainError));
+    set_error_handler([](const httplib::Request& /*request*/, httplib::Response& response) {
+      if (response.body.empty()) Send(ExplainStatus(response.status), response);
+    });
     set_exception_handler([](const httplib::Request& request, httplib::Response& response,
                              const std::exception_ptr&) {
       spdlog::error("the handler of {:?} threw an exception", request.path);

@@ -278,7 +278,7 @@ def test_a_report_that_is_lost_is_a_failure(server, tmp_path):
             list(map(str, command)), env=environment(), timeout=TIMEOUT, check=False, **pipes
         )
     assert result.returncode == 1
-    assert "the report cannot be written" in result.stderr
+    assert "standard output cannot be written" in result.stderr
 
 
 def test_a_wrong_file_is_one_line(server, tmp_path):

@@ -159,26 +159,14 @@ def test_a_request_that_waits_for_its_answer_has_left_the_backlog(server):
     for _ in range(5):
         connections.append(web.send(server.url, CHAT, body))
         server.wait_for(running=1, waiting=len(connections))
+        # Under a sanitizer, one blocker does not outlast five such bodies.
+        successor = server.hog(priority=-10)
+        server.wait_for(running=1, waiting=len(connections) + 1)
+        blocker.cancel()
+        blocker = successor
+        blocker.wait_for_more()
     blocker.cancel()
     assert [web.receive(connection).status for connection in connections] == [200] * 5
-
-
-def test_a_place_for_its_first_prompt_lets_a_batch_in(small):
-    batch = {"prompt": [[300], [301], [302], [303]], "max_tokens": 1}
-    with Server(small, "--kv-cache", "4MiB", "--max-num-seqs", 3, "--max-waiting", 1) as server:
-        blocker = server.block()
-        connection = web.send(server.url, COMPLETIONS, batch)
-        server.wait_for(running=1, waiting=4)
-        assert_error(web.call(server.url, COMPLETIONS, batch), 429, "--max-waiting")
-        blocker.cancel()
-        assert len(web.receive(connection).json()["choices"]) == 4
-
-
-def test_the_prompts_of_a_batch_share_the_limit_on_logprobs(server):
-    # Each could hold 10,000 * 21 of them, and 40 are the fewest that pass 2 ** 23.
-    batch = {"prompt": [[300]] * 50, "max_tokens": 10_000, "logprobs": 20}
-    refused = web.call(server.url, COMPLETIONS, batch)
-    assert_error(refused, 400, "first 40 prompts", "8400000", "8388608")
 
 
 def test_a_wrong_route_method_or_type(server):

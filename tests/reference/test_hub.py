@@ -322,6 +322,13 @@ def test_gated_model_needs_a_token_that_storage_never_sees(hub, host):
     assert hub.tokens[hub.storage] == [None]
 
 
+def test_a_password_in_the_hubs_address_is_not_shown(hub):
+    hub.token = "hf_test"
+    message = hub.refusal(HF_ENDPOINT=url(hub.front).replace("//", "//ann:secret@"))
+    assert f"access at {url(hub.front)}/" in message
+    assert "secret" not in message
+
+
 def test_says_what_the_hub_lacks(hub):
     assert "acme/absent is not a folder" in hub.refusal("acme/absent", files="predictor")
     assert "has no revision v9" in hub.refusal(revision="v9")

@@ -3,17 +3,15 @@
 import contextlib
 import gzip
 import json
-import math
 import socket
 import struct
 import zlib
 
 import grpc
 import pytest
-import safetensors.torch
 
 import web
-from server import GREEDY, TIMEOUT, Server, api, refusal
+from server import TIMEOUT, Server, api, refusal
 from test_serve import altered_copy
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
@@ -153,17 +151,22 @@ def test_a_templates_run(long_and_wordy, ask, variables, words):
     assert ask(long_and_wordy, {"messages": [USER], "chat_template_kwargs": {"loops": 9}}) is None
 
 
-def test_each_prompt_of_a_batch_needs_a_place_but_not_each_sample(long_and_wordy):
+@pytest.mark.parametrize("fields", [{"prompt": ["a", "b", "c"]}, {"n": 3}], ids=str)
+def test_one_place_in_the_queue_lets_a_whole_call_in(long_and_wordy, fields):
     server = long_and_wordy
     blocker = server.block()
-    refused = web.call(server.url, COMPLETIONS, HELLO | {"prompt": ["a", "b", "c"]})
-    assert (refused.status, "--max-waiting is 2" in refused.text) == (429, True)
-    server.wait_for(running=1, waiting=0)
-
-    samples = web.send(server.url, COMPLETIONS, HELLO | {"n": 3})
+    connection = web.send(server.url, COMPLETIONS, HELLO | fields)
     server.wait_for(running=1, waiting=3)
+    refused = web.call(server.url, COMPLETIONS, HELLO)
+    assert (refused.status, "--max-waiting is 2" in refused.text) == (429, True)
     blocker.cancel()
-    assert len(web.receive(samples).json()["choices"]) == 3
+    assert len(web.receive(connection).json()["choices"]) == 3
+
+
+def test_the_prompts_of_a_batch_share_the_limit_on_logprobs(server):
+    # Each could hold 10,000 * 21 of them, and 40 are the fewest that pass 2 ** 23.
+    batch = {"prompt": [[300]] * 50, "max_tokens": 10_000, "logprobs": 20}
+    assert_names(over_http(server, batch), "first 40 prompts", "8400000", "8388608")
 
 
 def test_a_batchs_samples_are_no_more_than_the_seats_and_the_queue(server):
@@ -179,6 +182,16 @@ def test_a_request_id_in_a_header(server):
 
     assert (post(1024).status, post(1025).status) == (200, 400)
     assert_names(post(1025).text, "request_id", " 1024")
+
+
+def test_the_head_of_an_http_request(server):
+    def get(path="/health", headers=None):
+        return web.call(server.url, path, headers=headers)
+
+    assert get("/health?" + "a" * 8000, {f"X-{i}": "a" * 8000 for i in range(90)}).status == 200
+    assert_names(get("/health?" + "a" * 8192).text, "URL", "8192 bytes")
+    assert_names(get(headers={"X-Long": "a" * 8192}).text, "headers", "8192 bytes")
+    assert_names(get(headers={f"X-{i}": "a" for i in range(101)}).text, "100 headers")
 
 
 def test_a_request_of_64_mib_is_read(server):
@@ -215,6 +228,18 @@ def test_the_fields_of_a_grpc_request(server):
     assert_names(refusal(tokenize, (1 << 20) + 1)[1], "more than 1048576 fields")
 
 
+def test_the_nesting_of_a_grpc_request(server):
+    def tokenize(levels):
+        request = api.TokenizeRequest(messages=[USER])
+        variables = request.chat_template_kwargs
+        for _ in range(levels):
+            variables = variables.get_or_create_struct("a")
+        return server.stub.Tokenize(request, timeout=TIMEOUT)
+
+    assert tokenize(30).token_ids
+    assert_names(refusal(tokenize, 40)[1], "over 100 deep")
+
+
 def test_a_grpc_client_is_told_how_many_calls_it_may_open(server):
     settings_frame, max_concurrent_streams = 4, 3  # RFC 9113
     preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, settings_frame, 0, 0, 0, 0, 0])
@@ -230,42 +255,3 @@ def test_a_grpc_client_is_told_how_many_calls_it_may_open(server):
 def test_an_http_client_is_told_how_long_it_may_idle(server):
     with contextlib.closing(web.send(server.url, "/health")) as connection:
         assert "timeout=75," in connection.getresponse().headers["Keep-Alive"]
-
-
-@pytest.fixture(scope="module")
-def damaged(small, random_predictor, tmp_path_factory):
-    """Its token 777 is embedded as NaN."""
-    weights = safetensors.torch.load_file(small / "model.safetensors")
-    weights["model.embed_tokens.weight"] = weights["model.embed_tokens.weight"].clone()
-    weights["model.embed_tokens.weight"][777] = math.nan
-    content = safetensors.torch.save(weights)
-    folder = altered_copy(small, tmp_path_factory.mktemp("damaged"), "model.safetensors", content)
-    with Server(folder, "--kv-cache", "2MiB", predictor=random_predictor(small, "linear")) as one:
-        yield one
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"eviction": {"rkv": {"budget": 32, "buffer": 8}}},
-        {"eviction": {"contourkv": {"keep": 0.3}}},
-        {"eviction": {"compactor": {"keep": 0.3}}},
-        {"eviction": {"kvzap": {"budget": 140, "buffer": 8}}},
-        {"n": 3, "temperature": 1, "top_p": 0.5},
-        {"prompt_logprobs": 3},
-    ],
-    ids=str,
-)
-def test_scores_and_draws_that_are_not_finite_fail_only_their_own_request(damaged, fields):
-    sound = {"token_ids": [300] * 40, "max_tokens": 20} | GREEDY
-    expected = damaged.generate(**sound).token_ids
-    blocker = damaged.block()
-    neighbour = damaged.stream(**sound)
-    spoilt = sound | {"token_ids": [*sound["token_ids"], 777, *range(400, 600)]} | fields
-    post = web.send(damaged.url, COMPLETIONS, spoilt | {"context_tokens": 200})
-    damaged.wait_for(running=1, waiting=1 + fields.get("n", 1))
-    blocker.cancel()
-    reply = web.receive(post)
-    assert (reply.status, "not finite" in reply.text) == (500, True), reply.text
-    assert neighbour.result().token_ids == damaged.generate(**sound).token_ids == expected
-    damaged.wait_until_idle()

@@ -196,20 +196,54 @@ def test_sigterm_under_load_finishes_every_answer_on_both_ports(small):
         assert "status=OK" in server.output().partition("draining")[2]
 
 
-def test_logits_that_are_not_finite_fail_only_their_own_request(small, tmp_path):
+@pytest.fixture(scope="module")
+def damaged(small, random_predictor, tmp_path_factory):
+    """Its token 777 is embedded as NaN."""
     weights = safetensors.torch.load_file(small / "model.safetensors")
     weights["model.embed_tokens.weight"] = weights["model.embed_tokens.weight"].clone()
     weights["model.embed_tokens.weight"][777] = math.nan
-    damaged = altered_copy(small, tmp_path, "model.safetensors", safetensors.torch.save(weights))
+    content = safetensors.torch.save(weights)
+    folder = altered_copy(small, tmp_path_factory.mktemp("damaged"), "model.safetensors", content)
+    with Server(folder, "--kv-cache", "2MiB", predictor=random_predictor(small, "linear")) as one:
+        yield one
+
+
+def test_logits_that_are_not_finite_fail_only_their_own_request(damaged):
     sound = {"token_ids": [300] * 40, "max_tokens": 20, "logprobs": 0} | GREEDY
-    with Server(damaged, "--kv-cache", "1MiB") as server:
-        expected = server.generate(**sound).logprobs
-        first, spoilt, last = server.start_together(sound, sound | {"token_ids": [777] * 40}, sound)
-        code, message = refusal(spoilt.result)
-        assert (code, "not finite" in message) == (grpc.StatusCode.INTERNAL, True)
-        assert first.result().logprobs == last.result().logprobs == expected
-        assert server.generate(**sound).logprobs == expected
-        server.wait_until_idle()
+    expected = damaged.generate(**sound).logprobs
+    first, spoilt, last = damaged.start_together(sound, sound | {"token_ids": [777] * 40}, sound)
+    code, message = refusal(spoilt.result)
+    assert (code, "not finite" in message) == (grpc.StatusCode.INTERNAL, True)
+    assert first.result().logprobs == last.result().logprobs == expected
+    assert damaged.generate(**sound).logprobs == expected
+    damaged.wait_until_idle()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"eviction": {"rkv": {"budget": 32, "buffer": 8}}},
+        {"eviction": {"contourkv": {"keep": 0.3}}},
+        {"eviction": {"compactor": {"keep": 0.3}}},
+        {"eviction": {"kvzap": {"budget": 140, "buffer": 8}}},
+        {"n": 3, "temperature": 1, "top_p": 0.5},
+        {"prompt_logprobs": 3},
+    ],
+    ids=str,
+)
+def test_scores_and_draws_that_are_not_finite_fail_only_their_own_request(damaged, fields):
+    sound = {"token_ids": [300] * 40, "max_tokens": 20} | GREEDY
+    expected = damaged.generate(**sound).token_ids
+    blocker = damaged.block()
+    neighbour = damaged.stream(**sound)
+    spoilt = sound | {"token_ids": [*sound["token_ids"], 777, *range(400, 600)]} | fields
+    post = web.send(damaged.url, "/v1/completions", spoilt | {"context_tokens": 200})
+    damaged.wait_for(running=1, waiting=1 + fields.get("n", 1))
+    blocker.cancel()
+    reply = web.receive(post)
+    assert (reply.status, "not finite" in reply.text) == (500, True), reply.text
+    assert neighbour.result().token_ids == damaged.generate(**sound).token_ids == expected
+    damaged.wait_until_idle()
 
 
 def test_a_stuck_step_does_not_hold_up_the_end(small, tmp_path):

@@ -91,7 +91,7 @@ void Notification::WaitForNotification() const {
 
 }  // namespace absl
 
-// A batch of a call's operations completes after it was started.
+// A batch of a call's operations is started, then completes, and then is plucked.
 grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
                                       void* reserved) {
   static auto* const kOriginal =
@@ -109,6 +109,16 @@ void grpc_cq_end_op(grpc_completion_queue* queue, void* tag, absl::Status error,
       Original<decltype(grpc_cq_end_op)>("_Z14grpc_cq_end_opP21grpc_completion_queuePvN",
                                          "6StatusEPFvS1_P18grpc_cq_completionES1_S6_b");
   __tsan_acquire(tag);
+  __tsan_release(tag);
   kOriginal(queue, tag, std::move(error), done, argument, storage, internal);
 }
 // NOLINTEND(readability-identifier-naming)
+
+grpc_event grpc_completion_queue_pluck(grpc_completion_queue* cq, void* tag, gpr_timespec deadline,
+                                       void* reserved) {
+  static auto* const kOriginal =
+      reinterpret_cast<decltype(&grpc_completion_queue_pluck)>(dlsym(RTLD_NEXT, __func__));
+  const grpc_event event = kOriginal(cq, tag, deadline, reserved);
+  __tsan_acquire(tag);
+  return event;
+}

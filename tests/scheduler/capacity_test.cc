@@ -48,6 +48,16 @@ TEST(Capacity, OnAGpuThePoolTakesItsShareOfTheCard) {
   EXPECT_TRUE(choose(1, 9000).ok());
 }
 
+TEST(Capacity, OnAGpuAPositionMustFitBesideItsCell) {
+  const auto choose = [](int positions) {
+    const ModelConfig config{.layers = 80, .kv_heads = 8, .max_positions = positions};
+    return Capacity::Choose({}, config, 8192,
+                            {9000 * kMiB, DeviceMemory{60000 * kMiB, 80000 * kMiB}});
+  };
+  EXPECT_TRUE(choose(1 << 22).ok());
+  EXPECT_THAT(choose((1 << 22) + 1).status().message(), HasSubstr("at most 4194304"));
+}
+
 TEST(Capacity, SeatsNeverOutnumberAStepsTokens) {
   EngineOptions options;
   options.max_num_batched_tokens = 3;
