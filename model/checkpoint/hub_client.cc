@@ -117,9 +117,9 @@ absl::StatusOr<HubFile> HubClient::LookUp(std::string_view revision, std::string
                .checksum = absl::StrReplaceAll(etag, {{"W/", ""}, {"\"", ""}})};
   if (!IsCommit(file.commit) || !IsChecksum(file.checksum) || !absl::SimpleAtoi(size, &file.size) ||
       file.size < 0 || (IsCommit(revision) && file.commit != revision)) {
-    return absl::UnavailableError(
-        absl::StrCat(WithoutUser(settings_.endpoint), " did not give the commit, checksum and size of ", name,
-                     " as the Hugging Face hub does: check HF_ENDPOINT and any proxy"));
+    return absl::UnavailableError(absl::StrCat(
+        WithoutUser(settings_.endpoint), " did not give the commit, checksum and size of ", name,
+        " as the Hugging Face hub does: check HF_ENDPOINT and any proxy"));
   }
   return file;
 }

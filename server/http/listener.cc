@@ -129,10 +129,10 @@ HttpResponse TooLarge() {
 HttpResponse ExplainStatus(int status) {
   switch (status) {
     case 400:
-      return ErrorResponse(
-          status, absl::StrCat("the request is not valid HTTP/1.1, or has over ",
-                               CPPHTTPLIB_HEADER_MAX_COUNT, " headers or one of over ",
-                               CPPHTTPLIB_HEADER_MAX_LENGTH, " bytes"));
+      return ErrorResponse(status,
+                           absl::StrCat("the request is not valid HTTP/1.1, or has over ",
+                                        CPPHTTPLIB_HEADER_MAX_COUNT, " headers or one of over ",
+                                        CPPHTTPLIB_HEADER_MAX_LENGTH, " bytes"));
     case 413:
       return TooLarge();
     case 414:
