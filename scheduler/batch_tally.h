@@ -1,14 +1,24 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 namespace winnow {
 
-// What the engine has accepted of one call's prompts. A place in the queue for the first lets the
-// others in, and the limit on log-probabilities holds for their sum.
+// One call's prompts on their way into the engine, which must outlive it. The first takes places in
+// the queue for them all, and the limit on log-probabilities holds for their sum.
 struct BatchTally {
-  int prompts = 0;
+  explicit BatchTally(int prompts = 1) : prompts(prompts) {}
+  BatchTally(const BatchTally&) = delete;
+  BatchTally& operator=(const BatchTally&) = delete;
+  ~BatchTally() {
+    if (give_back && accepted < prompts) give_back(prompts - accepted);
+  }
+
+  const int prompts;  // all with the same `n`
+  int accepted = 0;
   int64_t logprobs = 0;
+  std::function<void(int prompts)> give_back;  // the places of those that never came
 };
 
 }  // namespace winnow

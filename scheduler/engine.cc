@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "model/status.h"
@@ -49,19 +48,19 @@ class ThreadedEngine final : public Engine {
     // Places come first: a refusal then costs no tokenizing, and a long prompt does not lose its
     // place to the short ones that overtake it.
     const int n = std::clamp(message.n(), 1, kMaxSamples);
-    RETURN_IF_ERROR(HoldPlaces(n, batch));
-    absl::Cleanup give_up = [this, n] {
-      const absl::MutexLock lock(mutex_);
-      held_places_ -= n;
-    };
+    bool needs_place = false;
+    if (batch.accepted == 0) {
+      ASSIGN_OR_RETURN(needs_place, HoldPlaces(n, batch));
+    }
     ASSIGN_OR_RETURN(auto samples, CreateSamples(message, ++last_id_, *served_, pool_, &batch));
+    samples.front()->needs_place = needs_place;
     listener->OnPrompt(samples.front()->tokens);
     const RequestId id = samples.back()->id();
     const auto listeners = SampleListeners(n, std::move(listener), [this, id] { Cancel(id); });
     const absl::MutexLock lock(mutex_);
-    std::move(give_up).Cancel();
-    held_places_ -= n;
     if (draining_) return ShuttingDown();
+    ++batch.accepted;
+    held_places_ -= n;
     for (int i = 0; i < n; ++i) arrivals_.emplace_back(std::move(samples[i]), listeners[i]);
     unanswered_ += n;
     return id;
@@ -121,17 +120,21 @@ class ThreadedEngine final : public Engine {
   }
   bool awake() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return unanswered_ > 0 || draining_; }
 
-  // What surely must wait is refused here and at once; the next plan decides on the rest. Room for
-  // one sample lets all in, or under overload single requests would take each place as it opens.
-  // A batch's later prompts get in too, unless several batches overfill the queue at once.
-  absl::Status HoldPlaces(int samples, const BatchTally& batch) ABSL_LOCKS_EXCLUDED(mutex_) {
+  // Room for one sample lets a whole call in, or under overload single requests would take each
+  // place as it opens. Returns true if that room is only a free seat, so that the next plan must
+  // decide.
+  absl::StatusOr<bool> HoldPlaces(int n, BatchTally& batch) ABSL_LOCKS_EXCLUDED(mutex_) {
     const absl::MutexLock lock(mutex_);
     if (draining_) return ShuttingDown();
     const int free_seats = queued_ > 0 ? 0 : served_->capacity.planner.seats - load_.running;
-    const int64_t places = served_->max_waiting + (batch.prompts > 0 ? served_->room() : 0);
-    if (waiting() + held_places_ - free_seats >= places) return QueueFull(served_->max_waiting);
-    held_places_ += samples;
-    return absl::OkStatus();
+    const int ahead = waiting() + held_places_;
+    if (ahead - free_seats >= served_->max_waiting) return QueueFull(served_->max_waiting);
+    held_places_ += n * batch.prompts;
+    batch.give_back = [this, n](int prompts) {
+      const absl::MutexLock giving(mutex_);
+      held_places_ -= n * prompts;
+    };
+    return ahead >= served_->max_waiting;
   }
 
   void Run() try {

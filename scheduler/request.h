@@ -47,7 +47,8 @@ struct Request : Sequence {
   std::optional<int> prompt_logprobs;
   int prompt_logprobs_made = 0;
   bool cache_details;
-  // In the queue. A call's first sample decides for the rest.
+  // The next plan refuses it if it must wait in a full queue. A call's first sample decides for
+  // all.
   bool needs_place = false;
 
   // The runner's, on the device; and while it is swapped out, all of that and its pages.

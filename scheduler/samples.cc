@@ -61,16 +61,14 @@ absl::StatusOr<std::vector<std::unique_ptr<Request>>> CreateSamples(
     const v1::GenerateRequest& message, uint64_t serial, const ServedModel& served,
     PageAllocator& pool, BatchTally* batch) {
   BatchTally alone;
-  BatchTally& tally = batch ? *batch : alone;
   const Answer::Clock::time_point arrival = Answer::Clock::now();
-  ASSIGN_OR_RETURN(const ValidRequest valid, Validate(message, served, tally));
+  ASSIGN_OR_RETURN(const ValidRequest valid, Validate(message, served, batch ? *batch : alone));
   const uint64_t seed = message.has_seed() ? message.seed() : FreshSeed();  // unsigned, to wrap
   std::vector<std::unique_ptr<Request>> samples(valid.samples);
   for (int i = 0; i < valid.samples; ++i) {
     ASSIGN_OR_RETURN(samples[i], Request::Create(message, valid, serial * kMaxSamples + i, arrival,
                                                  static_cast<int64_t>(seed + i), served, pool));
   }
-  samples.front()->needs_place = tally.prompts++ == 0;
   return samples;
 }
 

@@ -36,15 +36,15 @@ void StepLoop::FailAll(const absl::Status& status) {
 void StepLoop::PlanStep() {
   planner_.PlanStep(planned_->plan);
   // Only now is it known who must wait.
-  int later_samples = 0;
+  int with_places = 0;
   for (const uint64_t id : std::views::reverse(arrivals_)) {
-    if (planner_.queued() - later_samples <= served_.max_waiting) break;
+    if (planner_.queued() - with_places <= served_.max_waiting) break;
     const auto call = calls_.find(id);
     if (call == calls_.end() || call->second.request->state != Sequence::State::kWaiting) continue;
     if (call->second.request->needs_place) {
       End(*call->second.request, QueueFull(served_.max_waiting));
     } else {
-      ++later_samples;
+      ++with_places;
     }
   }
   arrivals_.clear();

@@ -158,11 +158,12 @@ absl::Status CountLogprobs(const v1::GenerateRequest& request, const ValidReques
   if (request.has_logprobs()) count += (valid.max_length - prompt) * (request.logprobs() + 1);
   batch.logprobs += count * valid.samples;
   if (batch.logprobs <= kMaxLogprobCount) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      batch.prompts == 0 ? "the answer"
-                         : absl::StrCat("the answers to the first ", batch.prompts + 1, " prompts"),
-      " could hold ", batch.logprobs, " log-probabilities, and the limit is ", kMaxLogprobCount,
-      "; lower max_tokens, n, logprobs or prompt_logprobs"));
+  return absl::InvalidArgumentError(
+      absl::StrCat(batch.accepted == 0
+                       ? "the answer"
+                       : absl::StrCat("the answers to the first ", batch.accepted + 1, " prompts"),
+                   " could hold ", batch.logprobs, " log-probabilities, and the limit is ",
+                   kMaxLogprobCount, "; lower max_tokens, n, logprobs or prompt_logprobs"));
 }
 
 }  // namespace

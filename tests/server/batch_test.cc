@@ -1,5 +1,6 @@
 #include "server/http/openai/batch.h"
 
+#include <chrono>
 #include <future>
 #include <memory>
 #include <string>
@@ -31,6 +32,9 @@ class HttpBatch : public testing::Test {
   std::shared_ptr<ScriptedEngine> engine_ = std::make_shared<ScriptedEngine>();
   OpenAiCall call_;
   std::unique_ptr<Batch> batch_;
+  Telemetry telemetry_ = {.metrics = Metrics("winnow_", "model", {}),
+                          .log = RequestLog(LogFormat::kText)};
+  OpenAiApi api_{telemetry_};
 };
 
 TEST_F(HttpBatch, AReaderThatCatchesUpLosesNothing) {
@@ -66,26 +70,37 @@ TEST_F(HttpBatch, AnAnswerThatIsNotStreamedMayBeLarger) {
 
 // A fault shows as a wait that never ends.
 TEST_F(HttpBatch, FourLargeBodiesAreTokenizedAtOnceAndNoSmallOneWaitsForThem) {
-  Telemetry telemetry = {.metrics = Metrics("winnow_", "model", {}),
-                         .log = RequestLog(LogFormat::kText)};
-  OpenAiApi api(telemetry);
   HttpRequest stalling = {.body = R"({"prompt": "a", "context": "b"})", .discard_body = [] {}};
   stalling.body.resize(kSmallRequestBytes + 1, ' ');
   std::vector<std::future<OpenAiApi::Result>> large;
   for (int i = 0; i < 4; ++i) {
     large.push_back(
-        std::async(std::launch::async, [&] { return api.Complete(engine_, stalling); }));
+        std::async(std::launch::async, [&] { return api_.Complete(engine_, stalling); }));
     engine_->AwaitRequest(i);
   }
 
   HttpRequest small = stalling;
   small.body.pop_back();
-  EXPECT_TRUE(api.Tokenize(engine_, small).ok());
+  EXPECT_TRUE(api_.Tokenize(engine_, small).ok());
+  auto fifth = std::async(std::launch::async, [&] { return api_.Tokenize(engine_, stalling); });
+  EXPECT_EQ(fifth.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
 
   engine_->Resume();
   for (int i = 0; i < 4; ++i) engine_->Cancel(i);
   for (auto& reply : large) EXPECT_TRUE(absl::IsCancelled(reply.get().status()));
-  EXPECT_TRUE(api.Tokenize(engine_, stalling).ok());
+  EXPECT_TRUE(fifth.get().ok());
+}
+
+TEST_F(HttpBatch, NoMorePromptsAreSubmittedAfterOneHasFailed) {
+  call_.prompts.resize(2);
+  call_.shared.set_context("stall");
+  Batch batch(engine_, call_, /*socket=*/-1);
+  auto submitted = std::async(std::launch::async, [&] { return batch.Submit(); });
+  engine_->AwaitRequest(0);
+  engine_->End(0, absl::ResourceExhaustedError("full"));
+  engine_->Resume();
+  EXPECT_EQ(submitted.get(), absl::ResourceExhaustedError("full"));
+  EXPECT_EQ(engine_->requests(), 1);
 }
 
 }  // namespace

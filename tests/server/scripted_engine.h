@@ -53,6 +53,11 @@ class ScriptedEngine final : public Engine {
     return requests_[id];
   }
 
+  size_t requests() {
+    const absl::MutexLock lock(mutex_);
+    return requests_.size();
+  }
+
   void AwaitIdle() {
     const auto idle = [&] { return running_.empty(); };
     const absl::MutexLock lock(mutex_, absl::Condition(&idle));

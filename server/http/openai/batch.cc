@@ -38,6 +38,11 @@ class Batch::Inbox {
     doorbell_.Ring();
   }
 
+  absl::Status failure() {
+    const absl::MutexLock lock(mutex_);
+    return end_.value_or(absl::OkStatus());
+  }
+
   News Await(int socket) {
     if (absl::Status woken = doorbell_.Wait(socket); !woken.ok()) return {.end = std::move(woken)};
     const absl::MutexLock lock(mutex_);
@@ -106,8 +111,9 @@ Batch::~Batch() {
 }
 
 absl::Status Batch::Submit() {
-  BatchTally tally;
-  for (int prompt = 0; prompt < std::ssize(call_.prompts); ++prompt) {
+  BatchTally tally(call_.prompts.size());
+  for (int prompt = 0; prompt < tally.prompts; ++prompt) {
+    RETURN_IF_ERROR(inbox_->failure());
     if (prompt > 0 && HasClientLeft(socket_)) return absl::CancelledError("the client left");
     listeners_.push_back(std::make_shared<PromptListener>(inbox_, prompt * call_.samples()));
     ASSIGN_OR_RETURN(const Engine::RequestId id,
