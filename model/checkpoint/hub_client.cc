@@ -39,12 +39,13 @@ std::string_view Origin(std::string_view url) {
   return url.substr(0, url.find('/', url.find("//") + 2));
 }
 
-// For messages: a mirror's address may hold a user's name and password.
-std::string WithoutUser(std::string url) {
-  const size_t at = Origin(url).rfind('@');
-  const size_t host = url.find("//");
-  if (at != std::string::npos && host < at) url.erase(host + 2, at - host - 1);
-  return url;
+// For messages: a mirror's address may hold a user's name and password, even with a slash in it.
+std::string WithoutUser(std::string_view url) {
+  const size_t at = url.rfind('@');
+  if (at == std::string_view::npos) return std::string(url);
+  const size_t scheme = url.substr(0, at).find("://");
+  return absl::StrCat(url.substr(0, scheme == std::string_view::npos ? 0 : scheme + 3),
+                      url.substr(at + 1));
 }
 
 }  // namespace

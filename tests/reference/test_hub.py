@@ -329,6 +329,12 @@ def test_a_password_in_the_hubs_address_is_not_shown(hub):
     assert "secret" not in message
 
 
+@pytest.mark.parametrize("start", ["http://ann:secret/x@", "ann:secret@"])
+def test_nor_is_a_password_in_a_malformed_address(hub, start):
+    hub.token = "hf_test"
+    assert "secret" not in hub.refusal(HF_ENDPOINT=url(hub.front).replace("http://", start))
+
+
 def test_says_what_the_hub_lacks(hub):
     assert "acme/absent is not a folder" in hub.refusal("acme/absent", files="predictor")
     assert "has no revision v9" in hub.refusal(revision="v9")
