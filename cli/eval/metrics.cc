@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -77,8 +78,10 @@ bool HasPhrase(std::string_view text, std::string_view phrase) {
   return false;
 }
 
-// 2.50 is 2.5, and 3.0 is 3.
-std::string WithoutTrailingZeros(std::string number) {
+// 2.50 is 2.5, 3.0 is 3, and 025 is 25.
+std::string WithoutIdleZeros(std::string number) {
+  const size_t units = std::min(number.find('.'), number.size()) - 1;
+  number.erase(0, std::min(number.find_first_not_of('0'), units));
   if (number.find('.') != kNowhere) number.erase(number.find_last_not_of('0') + 1);
   return std::string(absl::StripSuffix(number, "."));
 }
@@ -100,7 +103,7 @@ std::string TakeNumber(std::string_view text, size_t& at) {
     absl::StrAppend(&number, ".", fraction);
     at += 1 + fraction.size();
   }
-  return (negative ? "-" : "") + WithoutTrailingZeros(number);
+  return (negative ? "-" : "") + WithoutIdleZeros(number);
 }
 
 // Nothing unless all of the text is one number.
@@ -186,7 +189,8 @@ std::string Formula(std::string_view latex) {
   }
   if (text.ends_with('.')) text.pop_back();
   if (text.starts_with('.') || text.starts_with("-.")) text.insert(text.find('.'), "0");
-  return AsNumber(text).value_or(text);
+  const bool is_list = absl::StrContains(latex, ", ");  // 100, 200 is not 100,200
+  return is_list ? text : AsNumber(text).value_or(text);
 }
 
 double GradeOne(Metric metric, std::string_view text, std::string_view answer) {

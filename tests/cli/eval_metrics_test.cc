@@ -31,6 +31,7 @@ TEST(Contains, ComparesNumbersByValue) {
   EXPECT_EQ(Graded(Metric::kContains, "2.5, 5.75, 5,000, -5 or B5", {"5"}), 0);
   EXPECT_EQ(Graded(Metric::kRecall, "42, $1,000.00, 3-5 and -7.", {"42.0", "1000", "5", "-7"}), 1);
   EXPECT_EQ(Graded(Metric::kRecall, "1234,5678 on 3 May", {"1234", "5678", "3 may"}), 1);
+  EXPECT_EQ(Graded(Metric::kRecall, "25, 00.5 and 0", {"025", "0.50", "000", "5"}), 0.75);
 }
 
 TEST(Recall, IsTheShareOfAnswersFound) {
@@ -57,7 +58,9 @@ TEST(Boxed, ComparesTheLastBoxWhateverItsLook) {
   EXPECT_TRUE(right(R"(\boxed{58500})", "58,500"));
   EXPECT_TRUE(right(R"(\boxed{\$1,000.00})", "1000"));
   EXPECT_TRUE(right(R"(\boxed{-0.25})", "-.250"));
+  EXPECT_TRUE(right(R"(\boxed{25})", "025"));
   EXPECT_FALSE(right(R"(\boxed{12})", "1,2"));
+  EXPECT_FALSE(right(R"(\boxed{100200})", "100, 200"));
   EXPECT_FALSE(right(R"(\boxed{90})", "9"));
   EXPECT_FALSE(right(R"(\boxed{3} or \boxed{4})", "3"));
   EXPECT_FALSE(right(R"(\boxed{3)", "3"));
