@@ -167,8 +167,9 @@ class Soak:
         return re.findall(r"request_id=(soak-\d+) status=(\w+)", self.server.output())
 
     def resident_bytes(self):
-        pages = Path(f"/proc/{self.server.process.pid}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+        """Without the pages of files, since the kernel may drop those and so hide a leak."""
+        status = Path(f"/proc/{self.server.process.pid}/status").read_text()
+        return 1024 * sum(map(int, re.findall(r"(?:RssAnon|RssShmem|VmSwap):\s*(\d+) kB", status)))
 
 
 @pytest.fixture(scope="module")
