@@ -140,6 +140,10 @@ def test_the_prompts_text(server, long_and_wordy, ask):
         assert_names(ask(asked, fields | halves), f"{limit + 1} bytes", f"the limit is {limit}")
 
 
+def test_text_at_the_limit_is_tokenized(server, ask):
+    assert_names(ask(server, HELLO | {"prompt": "ab cd 7 " * (2 * MIB // 8)}), " tokens, and ")
+
+
 @pytest.mark.parametrize(
     ("variables", "words"),
     [({"loops": 10_000}, "over 10000000 steps"), ({"copies": 129}, "output is over 128 MiB")],
