@@ -3,7 +3,7 @@ add_library(library_locks OBJECT library_locks.cc)
 target_compile_options(library_locks PRIVATE -fno-sanitize=thread)
 target_link_libraries(library_locks PUBLIC winnow_options absl::strings absl::status absl::synchronization)
 
-set(programs winnow scheduler_test server_test)
+set(programs winnow hub_probe scheduler_test server_test)
 add_custom_target(sanitized DEPENDS ${programs})
 if(WINNOW_SANITIZE STREQUAL thread)
   # Under it the vector kernels would be too slow for a test. Their thread pool stays instrumented.
